@@ -1,0 +1,153 @@
+"""A dataset in memory: flat arrays, so that worker processes share it and copy nothing."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from yolov5_lit.errors import UserError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """A list of arrays of different lengths, stored as one."""
+
+    values: np.ndarray
+    starts: np.ndarray  # [rows + 1]
+
+    @classmethod
+    def from_lengths(cls, values: np.ndarray, lengths: np.ndarray | Sequence[int]) -> Ragged:
+        return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    @classmethod
+    def from_bytes(cls, items: Sequence[bytes]) -> Ragged:
+        return cls.from_lengths(np.frombuffer(b"".join(items), np.uint8), [len(item) for item in items])
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.starts[row] : self.starts[row + 1]]
+
+    def take(self, rows: np.ndarray) -> Ragged:
+        lengths = np.diff(self.starts)[rows]
+        return Ragged.from_lengths(self.values[_ranges(self.starts[rows], lengths)], lengths)
+
+
+def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`range(start, start + length)` for each pair, joined."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
+@dataclass(frozen=True)
+class Images:
+    """I image files."""
+
+    paths: Ragged  # absolute, as `os.fsencode` gives them
+    ids: Ragged  # the dataset's own id of each image as JSON text; the file's stem where the format has none
+    sizes: np.ndarray  # [I, 2] int32 width and height, after EXIF rotation
+    digests: np.ndarray  # [I] uint64 hash of the file's bytes
+
+
+@dataclass(frozen=True)
+class Objects:
+    """G labelled objects, ordered by image."""
+
+    image: np.ndarray  # [G] int64 index into I
+    labels: np.ndarray  # [G] int64 index into the dataset's names
+    boxes: np.ndarray  # [G, 4] float64 xyxy pixels, inside the image
+    areas: np.ndarray  # [G] float64: the mask's area where the dataset gives one, else the box's
+    crowd: np.ndarray  # [G] bool: neither trained on nor counted as missed
+    polygons: Ragged  # rows of [points, 2] float32 pixels; empty for a plain box
+
+
+Table = TypeVar("Table", Images, Objects)
+
+
+def take_rows(table: Table, rows: np.ndarray) -> Table:
+    columns = (getattr(table, column.name) for column in fields(table))
+    return type(table)(*(values.take(rows) if isinstance(values, Ragged) else values[rows] for values in columns))
+
+
+@dataclass(frozen=True)
+class Split:
+    images: Images
+    objects: Objects
+
+    def __len__(self) -> int:
+        return len(self.images.sizes)
+
+    def path(self, index: int) -> Path:
+        return Path(os.fsdecode(self.images.paths[index].tobytes()))
+
+    def image_id(self, index: int) -> int | str:
+        return json.loads(self.images.ids[index].tobytes())
+
+    def trainable_objects(self, index: int) -> np.ndarray:
+        """Rows of `objects` that lie in one image and are no crowd."""
+        rows = np.arange(*np.searchsorted(self.objects.image, [index, index + 1]))
+        return rows[~self.objects.crowd[rows]]
+
+    def subset(self, indices: np.ndarray) -> Split:
+        """The images at `indices`, in that order."""
+        starts = np.searchsorted(self.objects.image, indices)
+        lengths = np.searchsorted(self.objects.image, indices, side="right") - starts
+        objects = take_rows(self.objects, _ranges(starts, lengths))
+        return Split(take_rows(self.images, indices), replace(objects, image=np.arange(len(indices)).repeat(lengths)))
+
+    def relabelled(self, new_labels: np.ndarray) -> Split:
+        """Class c becomes `new_labels[c]`; its objects are dropped where that is -1."""
+        objects = take_rows(self.objects, np.flatnonzero(new_labels[self.objects.labels] >= 0))
+        return Split(self.images, replace(objects, labels=new_labels[objects.labels]))
+
+    def fingerprint(self) -> str:
+        """Changes with any image's bytes or any label, but not when the dataset is moved or copied."""
+        digest = hashlib.sha256()
+        objects = self.objects
+        for array in (self.images.digests, objects.image, objects.labels, objects.boxes, objects.areas, objects.crowd):
+            digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(objects.polygons.values))
+        return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    layout: str  # "YOLO", "COCO" or "VOC"
+    names: tuple[str, ...]
+    category_ids: tuple[int | str, ...]  # the dataset's own id of each class
+    splits: dict[str, Split]  # under "train", "val" and "test"; any may be absent
+    notes: list[str] = field(default_factory=list)  # sentences on what was dropped, clipped or read another way
+    held_out: bool = False  # whether "val" was taken from the training images
+
+    def split(self, name: str) -> Split:
+        if name not in self.splits:
+            raise UserError(f"The dataset has no '{name}' split, only {', '.join(self.splits)}.")
+        return self.splits[name]
+
+    def with_classes(self, wanted: Sequence[str | int]) -> Dataset:
+        """Keeps the objects of some classes, given by name or index, numbered in the order given. All images stay."""
+        kept = list(dict.fromkeys(self._class_index(item) for item in wanted))
+        new_labels = np.full(len(self.names), -1)
+        new_labels[kept] = np.arange(len(kept))
+        return self._relabelled(new_labels, [self.names[c] for c in kept], [self.category_ids[c] for c in kept])
+
+    def as_single_class(self) -> Dataset:
+        return self._relabelled(np.zeros(len(self.names), np.int64), ["object"], self.category_ids[:1])
+
+    def _class_index(self, item: str | int) -> int:
+        if str(item) in self.names:
+            return self.names.index(str(item))
+        if isinstance(item, int) and 0 <= item < len(self.names):
+            return item
+        raise UserError(f"The dataset has no class '{item}'.{did_you_mean(str(item), self.names)}")
+
+    def _relabelled(self, new_labels: np.ndarray, names: Sequence[str], ids: Sequence[int | str]) -> Dataset:
+        splits = {name: split.relabelled(new_labels) for name, split in self.splits.items()}
+        return replace(self, names=tuple(names), category_ids=tuple(ids), splits=splits)

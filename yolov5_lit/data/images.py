@@ -1,0 +1,94 @@
+"""The one way that an image file becomes pixels, for the dataset scan, training and prediction alike."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from yolov5_lit.errors import UserError
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+MAX_PIXELS = 160_000_000
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF")
+
+
+class UnreadableImageError(UserError):
+    def __init__(self, name: object, cause: str) -> None:
+        super().__init__(name, cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.cause}"
+
+
+@contextmanager
+def open_image(file: Path | IO[bytes]) -> Iterator[Image.Image]:
+    """An image whose header has been read. Whatever fails while it is open is an `UnreadableImageError`."""
+    too_large = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+    try:
+        with Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise UnreadableImageError(file, too_large)
+            if image.mode == "F":
+                raise UnreadableImageError(file, "has floating-point pixels; save it with 8 or 16 bits")
+            yield image
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(file, too_large) from error
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImageError(file, "not an image, or damaged at its start") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UnreadableImageError(file, f"cannot be read: {error}") from error
+
+
+def is_sideways(image: Image.Image) -> bool:
+    """Whether the EXIF orientation swaps width and height."""
+    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Width and height as a viewer shows the image."""
+    swapped = is_sideways(image) and image.format != "TIFF"  # Pillow reports a TIFF's size already turned
+    return (image.height, image.width) if swapped else image.size
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """[H, W, 3] uint8, turned upright by its EXIF orientation. Transparency is dropped."""
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip and not scale
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def fitted_size(sizes: np.ndarray, longer_side: int) -> np.ndarray:
+    """[..., 2] widths and heights, scaled up or down so that the longer of each pair is `longer_side`."""
+    return np.rint(sizes * (longer_side / sizes.max(-1, keepdims=True))).clip(min=1).astype(np.int64)
+
+
+def resize(pixels: np.ndarray, size: np.ndarray) -> np.ndarray:
+    width, height = size.tolist()
+    return pixels if pixels.shape[:2] == (height, width) else cv2.resize(pixels, (width, height))
+
+
+def read_image(path: Path) -> np.ndarray:
+    with open_image(path) as image:
+        return to_rgb(image)
+
+
+def read_fitted(path: Path, longer_side: int) -> tuple[np.ndarray, tuple[int, int]]:
+    """The pixels with their longer side at `longer_side`, and the original width and height."""
+    with open_image(path) as image:
+        original = upright_size(image)
+        reduction = max(original) // longer_side
+        # A JPEG decodes several times quicker at 1/4 or 1/8 size. That size is rounded up, which moves the far edge
+        # by under one pixel of the result.
+        if reduction >= 4:
+            image.draft(None, (max(image.width // reduction, 1), max(image.height // reduction, 1)))
+        return resize(to_rgb(image), fitted_size(np.array(original), longer_side)), original

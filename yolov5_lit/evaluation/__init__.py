@@ -1,0 +1,1 @@
+"""COCO's score, and what lies behind it. Knows no model."""

@@ -1,0 +1,91 @@
+"""Writing files so that a kill or a full disk leaves the previous version whole, and reading YAML within limits."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import platformdirs
+import yaml
+
+from yolov5_lit.errors import UserError
+
+MAX_YAML_BYTES = 4 * 2**20
+MAX_YAML_DEPTH = 32
+MAX_YAML_NODES = 500_000  # with aliases expanded
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder in the user's cache, which `YOLOV5_LIT_CACHE` moves."""
+    folder = Path(os.environ.get("YOLOV5_LIT_CACHE") or platformdirs.user_cache_dir("yolov5-lit"), *parts)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A binary file that takes the place of `path` once all of it is on the disk."""
+    partial = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> Any:
+    """Plain data from a YAML file. `loader=yaml.BaseLoader` keeps every scalar as the text that was typed."""
+    if not path.is_file():
+        raise UserError(f"{path}: no such file.")
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise UserError(f"{path}: larger than the limit of {MAX_YAML_BYTES // 2**20} MiB for a YAML file.")
+    content = path.read_bytes()
+    try:
+        _check_yaml_size(path, content)
+        return yaml.load(content, loader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _check_yaml_size(path: Path, content: bytes) -> None:
+    """Counts from the parser's events, so that a file is refused before anything is expanded."""
+    nodes = 0
+    anchored: dict[str, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, yaml.BaseLoader):
+        if isinstance(event, yaml.AliasEvent):
+            # An alias of a collection that is still open contains itself, and so has no end.
+            endless = any(anchor == event.anchor for anchor, _ in open_collections)
+            nodes += MAX_YAML_NODES if endless else anchored.get(event.anchor or "", 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            nodes += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, nodes))
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, nodes_before = open_collections.pop()
+            if anchor:
+                anchored[anchor] = nodes - nodes_before
+        if len(open_collections) > MAX_YAML_DEPTH:
+            raise UserError(f"{path}: nested deeper than the limit of {MAX_YAML_DEPTH} levels.")
+        if nodes > MAX_YAML_NODES:
+            raise UserError(f"{path}: expands to more than the limit of {MAX_YAML_NODES:,} values.")

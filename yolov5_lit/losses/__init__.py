@@ -1,0 +1,1 @@
+"""Which prediction answers for which target, and what a wrong answer costs."""

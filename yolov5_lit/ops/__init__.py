@@ -1,0 +1,1 @@
+"""Geometry with no learned state: boxes, overlaps, box coders, letterbox and NMS."""
