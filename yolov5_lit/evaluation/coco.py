@@ -1,0 +1,155 @@
+"""COCO's average precision and recall, as a function and as a torchmetrics `Metric`.
+
+Detections travel as `rows`: a float array [K, 7] of image index, x1, y1, x2, y2, score and label, in original pixels.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import hotcoco
+import numpy as np
+import torch
+import torch.distributed as distributed
+from torch import Tensor
+from torchmetrics import Metric
+
+from yolov5_lit.errors import require_range
+from yolov5_lit.structures import Detections, GroundTruth
+
+IMAGE, BOX, SCORE, LABEL = 0, slice(1, 5), 5, 6  # the columns of `rows`
+SIZES = {"small": (0.0, 32.0**2), "medium": (32.0**2, 96.0**2), "large": (96.0**2, 1e10)}  # areas in square pixels
+_IOU_50, _IOU_75 = 0, 5  # positions among the thresholds 0.50, 0.55, ... 0.95
+
+
+def coco_scores(truth: GroundTruth, rows: np.ndarray, max_detections: int = 100) -> dict[str, Any]:
+    """COCO's twelve figures and each class's AP. An undefined figure is None.
+
+    `max_detections` limits each class in each image, as in pycocotools.
+    """
+    require_range("max_detections", max_detections, 1)
+    limits = [limit for limit in (1, 10) if limit < max_detections] + [max_detections]
+    evaluator = _evaluator(truth, rows)
+    evaluator.params.max_dets = limits
+    evaluator.evaluate()
+    evaluator.accumulate()
+    # The library's own summary prints, and assumes the limit of 100.
+    tables = evaluator.eval
+    assert tables is not None
+    precision = tables["precision"][..., -1]  # [IoU, recall, class, size]; the first size is "all"
+    recall = tables["recall"]  # [IoU, class, size, limit]
+    return {
+        "map": _mean(precision[..., 0]),
+        "map50": _mean(precision[_IOU_50, ..., 0]),
+        "map75": _mean(precision[_IOU_75, ..., 0]),
+        **{f"map_{size}": _mean(precision[..., index]) for index, size in enumerate(SIZES, 1)},
+        **{f"mar{limit}": _mean(recall[..., 0, index]) for index, limit in enumerate(limits)},
+        **{f"mar_{size}": _mean(recall[..., index, -1]) for index, size in enumerate(SIZES, 1)},
+        "per_class": {name: _mean(precision[:, :, label, 0]) for label, name in enumerate(truth.names)},
+        "per_class_map50": {name: _mean(precision[_IOU_50, :, label, 0]) for label, name in enumerate(truth.names)},
+    }
+
+
+def densest_image(truth: GroundTruth) -> int:
+    """The most objects of one class in one image. A `max_detections` below it caps the recall."""
+    groups = truth.image.astype(np.int64) * len(truth.names) + truth.labels
+    return int(np.unique(groups[~truth.crowd], return_counts=True)[1].max(initial=0))
+
+
+def select_objects(truth: GroundTruth, kept: np.ndarray) -> GroundTruth:
+    """The same images and classes, with only the objects that `kept` (a mask or indices) picks."""
+    names, sizes, *columns = truth
+    return GroundTruth(names, sizes, *(np.asarray(column)[kept] for column in columns))
+
+
+def _evaluator(truth: GroundTruth, rows: np.ndarray) -> hotcoco.COCOeval:
+    """Ids are indices plus one: COCO's tools take an id of 0 for "none"."""
+    objects = hotcoco.COCO.from_arrays(
+        [{"id": id_, "width": int(w), "height": int(h)} for id_, (w, h) in enumerate(truth.sizes.tolist(), 1)],
+        [{"id": id_, "name": str(id_)} for id_ in range(1, len(truth.names) + 1)],
+        truth.image.astype(np.int64) + 1,
+        truth.labels.astype(np.int64) + 1,
+        _corner_and_size(truth.boxes),
+        area=truth.areas.astype(np.float64),
+        iscrowd=truth.crowd,
+    )
+    found = np.column_stack([rows[:, IMAGE] + 1, _corner_and_size(rows[:, BOX]), rows[:, SCORE], rows[:, LABEL] + 1])
+    # A diverged model gives boxes or scores that are not numbers. They have found nothing.
+    return hotcoco.COCOeval(objects, objects.load_res(found[np.isfinite(found).all(1)]), "bbox")
+
+
+def _corner_and_size(boxes: np.ndarray) -> np.ndarray:
+    boxes = boxes.astype(np.float64)
+    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+
+
+def _mean(values: np.ndarray) -> float | None:
+    defined = values[values >= 0]  # COCO's tables hold -1 where there are no such objects
+    return float(defined.mean()) if defined.size else None
+
+
+class Evaluation:
+    """What `CocoMetric.compute` returns. Not a dataclass or a tuple, because torchmetrics would rebuild those."""
+
+    def __init__(self, scores: dict[str, Any], rows: np.ndarray | None) -> None:
+        self.scores = scores
+        self.rows = rows  # ordered by image; None on every rank but the first
+
+
+class CocoMetric(Metric):
+    """Collects detections on every rank, and scores them once. Every rank must call `compute`."""
+
+    full_state_update = False
+    higher_is_better = True
+    is_differentiable = False
+
+    indices: list[Tensor]  # [B] for each batch
+    counts: list[Tensor]  # [B] detections in each image
+    found: list[Tensor]  # [K, 6] box, score, label
+
+    def __init__(self, truth: GroundTruth, max_detections: int = 100) -> None:
+        # The stock synchronisation sends every box to every rank; `compute` sends them to the first alone.
+        super().__init__(sync_on_compute=False, compute_with_cache=False)
+        require_range("max_detections", max_detections, 1)
+        self.truth = truth
+        self.max_detections = max_detections
+        for name in ("indices", "counts", "found"):
+            self.add_state(name, default=[], dist_reduce_fx=None)
+
+    def update(self, detections: Sequence[Detections], indices: Tensor) -> None:
+        """`detections` are in original pixels; `indices` [B] are the images' places in the split, -1 for a filler."""
+        if not detections:
+            return
+        boxes = torch.cat([image.boxes for image in detections])
+        scores = torch.cat([image.scores for image in detections])
+        labels = torch.cat([image.labels for image in detections])
+        self.found.append(torch.column_stack([boxes.float(), scores.float(), labels.float()]).detach().cpu())
+        self.counts.append(torch.tensor([len(image) for image in detections]))
+        self.indices.append(indices.cpu())
+
+    def compute(self) -> Evaluation:
+        own = [
+            tuple(part.cpu().numpy() for part in batch)
+            for batch in zip(self.indices, self.counts, self.found, strict=True)
+        ]
+        if not (distributed.is_available() and distributed.is_initialized()):
+            return self._evaluate(own)
+        is_first = distributed.get_rank() == 0
+        gathered: list[Any] = [[] for _ in range(distributed.get_world_size())]
+        distributed.gather_object(own, gathered if is_first else None, dst=0)
+        evaluation = (
+            self._evaluate([batch for rank in gathered for batch in rank]) if is_first else Evaluation({}, None)
+        )
+        scores = [evaluation.scores]
+        distributed.broadcast_object_list(scores, src=0)
+        return Evaluation(scores[0], evaluation.rows)
+
+    def _evaluate(self, batches: list[tuple[np.ndarray, ...]]) -> Evaluation:
+        nothing = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 6)))
+        indices, counts, found = (np.concatenate(parts) for parts in zip(nothing, *batches, strict=True))
+        # A padding sampler shows some images twice; only the first visit counts.
+        seen, first_visits = np.unique(indices, return_index=True)
+        counted = np.isin(np.arange(len(indices)), first_visits[seen >= 0])
+        rows = np.column_stack([indices.repeat(counts), found])[counted.repeat(counts)]
+        rows = rows[np.argsort(rows[:, IMAGE], kind="stable")]
+        truth = select_objects(self.truth, np.isin(self.truth.image, seen))
+        return Evaluation(coco_scores(truth, rows, self.max_detections), rows)
