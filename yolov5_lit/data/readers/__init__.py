@@ -1,0 +1,6 @@
+"""YOLO text, COCO JSON and Pascal VOC datasets, read as they lie on the disk."""
+
+from yolov5_lit.data.readers.opening import open_dataset
+from yolov5_lit.data.readers.report import DatasetFaultsError
+
+__all__ = ["DatasetFaultsError", "open_dataset"]

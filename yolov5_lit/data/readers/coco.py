@@ -1,0 +1,194 @@
+"""COCO JSON datasets: one file for each split."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from yolov5_lit.data.readers.coco_document import Annotation, Document, Id, Image, Owner, read_document
+from yolov5_lit.data.readers.coco_layout import candidate_files, home_folder, image_locator
+from yolov5_lit.data.readers.disk import Disk
+from yolov5_lit.data.readers.draft import Draft, Reading
+from yolov5_lit.data.readers.locating import SPLITS, Locator, split_mentioned, split_named, without_trainval
+from yolov5_lit.data.readers.polygons import single_outline
+from yolov5_lit.data.readers.report import FileFaultError, Report, quoted
+from yolov5_lit.errors import UserError
+
+_MISSING = -1  # in place of the index of an image whose file was not found
+_decode_image = msgspec.json.Decoder(Image, strict=False).decode
+_decode_annotation = msgspec.json.Decoder(Annotation, strict=False).decode
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A JSON file whose images have been looked for."""
+
+    file: str
+    document: Document
+    draft: Draft
+    image_index: dict[str, int]  # by id as text, since `7` and `"7"` are used for each other
+    faults: list[str]
+
+
+def read_coco(disk: Disk, report: Report, location: str, given_names: Sequence[str]) -> Reading:
+    """`location` is the dataset's folder or one JSON file."""
+    sources = _find_sources(disk, report, location)
+    own_ids = _own_category_ids(list(sources.values()), report)
+    names = list(given_names or own_ids)
+    for source in sources.values():
+        report.faults += source.faults
+        _read_annotations(source, names)
+    drafts = {split: source.draft for split, source in sources.items()}
+    return Reading("COCO", names, _distinct_ids([own_ids.get(name) for name in names]), drafts)
+
+
+def _find_sources(disk: Disk, report: Report, location: str) -> dict[str, _Source]:
+    is_folder = disk.is_folder(location)
+    root = location if is_folder else home_folder(location)
+    found: dict[str | None, dict[str, _Source]] = {}
+    without_images = []
+    for file in candidate_files(disk, root) if is_folder else [location]:
+        if document := read_document(disk, file, required=not is_folder):
+            split = split_mentioned(os.path.relpath(file, root))
+            split = split or (None if is_folder else split_named(os.path.basename(root)))
+            source = _read_images(report, file, document, image_locator(disk, file, root, split))
+            if source.draft.paths:
+                found.setdefault(split, {})[file] = source
+            else:
+                without_images.append(source.faults[0] if source.faults else f"{file}: lists no images")
+                report.note(f"{file} is left out: none of its images was found.")
+    if not found:
+        raise FileFaultError(
+            f"{without_images[0]}; no image of that file can be read from {root}"
+            if without_images
+            else f"{root}: holds no labels: no COCO JSON, and no .txt or .xml file named after an image"
+        )
+
+    if unnamed := found.pop(None, None):
+        if "train" in found:
+            report.count("JSON files of no split, ignored", next(iter(unnamed)), len(unnamed))
+        else:
+            found["train"] = unnamed
+    return {split: _only_source(split, found[split]) for split in SPLITS if split in found}
+
+
+def _only_source(split: str, sources: dict[str, _Source]) -> _Source:
+    files = without_trainval(list(sources))
+    if len(files) > 1:
+        raise UserError(f"Several files could be the {split} split; keep one, or give it as data.path: {files}.")
+    return sources[files[0]]
+
+
+def _read_images(report: Report, file: str, document: Document, locator: Locator) -> _Source:
+    draft = Draft(report, place_format="annotations[{}]")
+    index: dict[str, int] = {}
+    by_path: dict[str, int] = {}
+    faults = []
+    for place, entry in enumerate(document.images or ()):
+        try:
+            image = _decode_image(entry)
+        except msgspec.DecodeError as error:
+            faults.append(f"{file}:images[{place}]: {error}")
+            continue
+        key, path = str(image.id), locator.file(image.file_name)
+        if key in index or path in by_path:
+            what = f"id {quoted(image.id)}" if key in index else f"file {quoted(image.file_name)}"
+            faults.append(f"{file}:images[{place}]: another image has the same {what}")
+            draft.faulty |= {index.get(key, _MISSING), by_path.get(path or "", _MISSING)} - {_MISSING}
+            index.setdefault(key, _MISSING)
+        elif path is None:
+            faults.append(f"{file}:images[{place}]: the image {quoted(image.file_name)} was not found")
+            index[key] = _MISSING
+        else:
+            index[key] = by_path[path] = draft.add_image(path, file, (image.width or 0, image.height or 0))
+            draft.ids.append(image.id)
+    return _Source(file, document, draft, index, faults)
+
+
+def _category_names(source: _Source) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for category in source.document.categories:
+        name = str(category.name).strip()
+        if names.setdefault(str(category.id), name) != name:
+            raise FileFaultError(f"{source.file}: two categories have the id {quoted(category.id)}")
+    return names
+
+
+def _own_category_ids(sources: list[_Source], report: Report) -> dict[str, Id]:
+    """Each class name with its id in the first split that has it, ordered by id."""
+    ids: dict[str, Id] = {}
+    for source in sources:
+        for name, own in {str(category.name).strip(): category.id for category in source.document.categories}.items():
+            if str(ids.setdefault(name, own)) != str(own):
+                report.note("The splits number their categories differently; they are matched by name.")
+    return dict(sorted(ids.items(), key=lambda item: _id_order(item[1])))
+
+
+def _id_order(own: Id) -> tuple[bool, Id]:
+    if isinstance(own, str) and own.isdecimal() and len(own) < 20:
+        return False, int(own)
+    return isinstance(own, str), own
+
+
+def _distinct_ids(ids: list[Id | None]) -> list[Id]:
+    """A class without an id, or whose id means another class in an earlier split, gets an unused one."""
+    spare = max((int(key) for is_text, key in (_id_order(own or 0) for own in ids) if not is_text), default=0)
+    distinct: dict[str, Id] = {}
+    for own in ids:
+        if own is None or str(own) in distinct:
+            own = spare = spare + 1
+        distinct[str(own)] = own
+    return list(distinct.values())
+
+
+def _read_annotations(source: _Source, names: list[str]) -> None:
+    categories = _category_names(source)
+    labels = {name: label for label, name in enumerate(names)}
+    draft = source.draft
+    for place, entry in enumerate(source.document.annotations or ()):
+        try:
+            annotation = _decode_annotation(entry)
+            image = source.image_index.get(str(annotation.image_id))
+            if image is None:
+                raise ValueError(f"no image has the id {quoted(annotation.image_id)}")
+            name = categories.get(str(annotation.category_id))
+            if name is None:
+                raise ValueError(f"no category has the id {quoted(annotation.category_id)}")
+            if name not in labels:
+                raise ValueError(f"the class {quoted(name)} is not in data.names")
+            if image != _MISSING:
+                outline = _outline(annotation)
+                corners, area = _corners(annotation.bbox, outline), annotation.area or math.nan
+                draft.add_object(image, place, labels[name], corners, outline, area, bool(annotation.iscrowd))
+        except (msgspec.DecodeError, ValueError) as error:
+            draft.report.faults.append(f"{source.file}:annotations[{place}]: {error}")
+            draft.faulty |= {_owner(source, entry)} - {_MISSING}
+
+
+def _owner(source: _Source, entry: msgspec.Raw) -> int:
+    try:
+        return source.image_index.get(str(msgspec.json.decode(entry, type=Owner, strict=False).image_id), _MISSING)
+    except msgspec.DecodeError:
+        return _MISSING
+
+
+def _outline(annotation: Annotation) -> Sequence[float]:
+    written = annotation.segmentation
+    if not written or isinstance(written, dict):
+        return ()
+    # Some tools leave out the outer list when there is one part.
+    parts = [part for part in written if isinstance(part, list)] or [[x for x in written if isinstance(x, float)]]
+    if any(len(part) % 2 or not math.isfinite(sum(part)) for part in parts):
+        raise ValueError("`segmentation` must hold pairs of finite x and y")
+    return single_outline(parts)
+
+
+def _corners(bbox: list[float] | None, outline: Sequence[float]) -> tuple[float, float, float, float]:
+    if not bbox and outline:
+        return min(outline[::2]), min(outline[1::2]), max(outline[::2]), max(outline[1::2])
+    if bbox is None or len(bbox) != 4:
+        raise ValueError("`bbox` must be [x, y, width, height]")
+    x, y, width, height = bbox
+    return x, y, x + width, y + height

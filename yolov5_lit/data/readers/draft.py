@@ -1,0 +1,95 @@
+"""What every format's reader produces: labels as they were written, not yet checked against the images."""
+
+import math
+import os
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from yolov5_lit.data.readers.disk import Listing, stem
+from yolov5_lit.data.readers.report import Report
+
+NO_SIZE = (0.0, 0.0)
+
+
+class Draft:
+    """One split, growing in flat arrays. Images come in any order, and so may their objects."""
+
+    def __init__(self, report: Report, *, normalised: bool = False, place_format: str = "{}") -> None:
+        self.report = report
+        self.normalised = normalised  # whether coordinates are fractions of the image's sides
+        self._place_format = place_format
+        self.faulty: set[int] = set()
+        # For each image:
+        self.paths: list[str] = []
+        self.label_files: list[str] = []  # empty for an image that has none
+        self.ids: list[int | str] = []  # left empty by formats without ids
+        self.declared_sizes = array("d")
+        # For each object:
+        self.image = array("q")
+        self.places = array("q")  # its line, or its position in a JSON list
+        self.labels = array("q")
+        self.corners = array("d")
+        self.areas = array("d")
+        self.crowd = array("b")
+        self.polygon_lengths = array("q")
+        self.polygon_points = array("f")
+
+    def add_image(self, path: str, label_file: str, declared_size: tuple[float, float] = NO_SIZE) -> int:
+        self.paths.append(path)
+        self.label_files.append(label_file)
+        self.declared_sizes.extend(declared_size)
+        return len(self.paths) - 1
+
+    def add_object(
+        self,
+        image: int,
+        place: int,
+        label: int,
+        corners: Sequence[float],
+        polygon: Sequence[float] = (),
+        area: float = math.nan,
+        crowd: bool = False,
+    ) -> None:
+        self.image.append(image)
+        self.places.append(place)
+        self.labels.append(label)
+        self.corners.extend(corners)
+        self.areas.append(area)
+        self.crowd.append(crowd)
+        self.polygon_lengths.append(len(polygon) // 2)
+        self.polygon_points.extend(polygon)
+
+    def where(self, image: int, place: int) -> str:
+        return f"{self.label_files[image]}:{self._place_format.format(place)}"
+
+    def reject(self, image: int, fault: str) -> None:
+        self.faulty.add(image)
+        self.report.faults.append(fault)
+
+    def reject_object(self, image: int, place: int, cause: str) -> None:
+        self.reject(image, f"{self.where(image, place)}: {cause}")
+
+    def reject_shared_label_files(self) -> None:
+        """`a.jpg` and `a.png` both claim `a.txt`, which was drawn on only one of them."""
+        claims = Counter(self.label_files)
+        for image, file in enumerate(self.label_files):
+            if file and claims[file] > 1:
+                self.reject(image, f"{self.paths[image]}: shares {file} with another image; rename or remove one")
+
+
+@dataclass(frozen=True)
+class Reading:
+    layout: str
+    names: Sequence[str]
+    category_ids: Sequence[int | str]
+    drafts: dict[str, Draft]
+
+
+def count_orphans(report: Report, label_files: dict[str, str], image_folders: Sequence[Listing]) -> None:
+    """Notes the label files, given by stem, that belong to no image of those folders."""
+    stems = {stem(name) for folder in image_folders for name in folder.images}
+    for name, file in label_files.items():
+        if name not in stems and os.path.basename(file).lower() != "classes.txt":
+            report.count("Label files without an image, ignored", file)

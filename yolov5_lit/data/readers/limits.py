@@ -1,0 +1,7 @@
+"""The most that a dataset's files may hold. Each is far above real use."""
+
+MAX_LABEL_BYTES = 16 * 2**20  # one image's text or XML file; a list of class names
+MAX_LIST_BYTES = 2**30  # a list of images
+MAX_JSON_BYTES = 8 * 2**30
+MAX_BOXES_PER_IMAGE = 50_000
+MAX_CLASSES = 100_000

@@ -1,0 +1,80 @@
+"""From `data.path` to a `Dataset`: recognise the layout, read it, check it, and remember the result."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from yolov5_lit.data.dataset import Dataset
+from yolov5_lit.data.readers.cache import DatasetCache
+from yolov5_lit.data.readers.checking import checked_split
+from yolov5_lit.data.readers.coco import read_coco
+from yolov5_lit.data.readers.detection import detect_layout
+from yolov5_lit.data.readers.disk import Disk
+from yolov5_lit.data.readers.draft import Reading
+from yolov5_lit.data.readers.report import DatasetFaultsError, Report
+from yolov5_lit.data.readers.scan import Scanner
+from yolov5_lit.data.readers.splitting import settle_splits
+from yolov5_lit.data.readers.voc import read_voc
+from yolov5_lit.data.readers.yolo import read_yolo
+from yolov5_lit.errors import UserError
+
+
+def open_dataset(
+    path: Path,
+    *,
+    names: Sequence[str] | None = None,
+    image_sets: Mapping[str, Sequence[str]] | None = None,
+    skip_faulty: bool = False,
+) -> Dataset:
+    """Reads a dataset's folder, its data.yaml or a COCO JSON. Nothing in the dataset is written to.
+
+    `names` fixes the class order. `image_sets` picks VOC's lists, as in {"train": ["VOC2007/trainval"]}.
+    `skip_faulty` leaves out the images that have a fault, which otherwise raise `DatasetFaultsError`.
+    """
+    location = os.path.abspath(os.path.expanduser(path))
+    class_names = [str(name) for name in names or ()]
+    sets = {split: [str(entry) for entry in entries] for split, entries in (image_sets or {}).items()}
+    if len(set(class_names)) < len(class_names):
+        raise UserError(f"data.names holds '{max(class_names, key=class_names.count)}' more than once.")
+
+    cache = DatasetCache(location, [class_names, sets, skip_faulty])
+    if dataset := cache.load_dataset():
+        return dataset
+    with cache.turn():
+        if dataset := cache.load_dataset():  # another process may have read it meanwhile
+            return dataset
+        disk, report = Disk(), Report()
+        reading = _read(disk, report, location, class_names, sets)
+        scanner = cache.load_scanner(disk)
+        try:
+            dataset = _checked_dataset(reading, scanner, report, location, skip_faulty)
+        finally:
+            cache.save_scanner(scanner)  # after faults too: mending a label must not cost another scan
+        cache.save_dataset(dataset, disk)
+    return dataset
+
+
+def _read(disk: Disk, report: Report, location: str, names: list[str], image_sets: dict[str, list[str]]) -> Reading:
+    layout, location = detect_layout(disk, report, location, prefer_voc=bool(image_sets))
+    if layout == "VOC":
+        return read_voc(disk, report, location, names, image_sets)
+    if image_sets:
+        raise UserError(f"data.image_sets is for Pascal VOC datasets, but {location} is a {layout} dataset.")
+    return (read_coco if layout == "COCO" else read_yolo)(disk, report, location, names)
+
+
+def _checked_dataset(reading: Reading, scanner: Scanner, report: Report, location: str, skip_faulty: bool) -> Dataset:
+    found = {}
+    for name, draft in reading.drafts.items():
+        found[name] = checked_split(draft, scanner, trust_declared_sizes=reading.layout == "COCO")
+        if draft.faulty:
+            report.count(f"Faulty images left out of {name}", draft.paths[min(draft.faulty)], len(draft.faulty))
+        if bare := [path for path, file in zip(draft.paths, draft.label_files, strict=True) if not file]:
+            report.count(f"Images in {name} without a label file, taken as background", bare[0], len(bare))
+    report.faults = list(dict.fromkeys(report.faults))  # an image in two splits is checked twice
+    if report.faults:
+        if not skip_faulty:
+            raise DatasetFaultsError(report.faults, skippable=True)
+        report.count("Faults skipped", report.faults[0], len(report.faults))
+    splits, held_out = settle_splits(found, location, report)
+    return Dataset(reading.layout, tuple(reading.names), tuple(reading.category_ids), splits, report.notes(), held_out)

@@ -1,0 +1,127 @@
+"""Where an image's YOLO label file lies, and what its rows mean."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+
+from yolov5_lit.data.readers.disk import Disk, Listing, stem
+from yolov5_lit.data.readers.draft import Draft, count_orphans
+from yolov5_lit.data.readers.limits import MAX_BOXES_PER_IMAGE, MAX_CLASSES, MAX_LABEL_BYTES
+from yolov5_lit.data.readers.locating import folded, split_named, subfolder
+from yolov5_lit.data.readers.report import FileFaultError, Report, quoted
+
+_IMAGES_WORD = re.compile("(jpeg)?images?|imgs?", re.IGNORECASE)
+
+
+class LabelFinder:
+    """Pairs each folder of images with the folder that holds the most of their label files."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._labels: dict[str, dict[str, str]] = {}
+        self.label_folders: dict[str, list[Listing]] = {}  # each with the folders of images that it serves
+
+    def label_file(self, image: str) -> str:
+        labels = self.labels_for(image.rpartition(os.sep)[0])
+        return labels.get(stem(image), "")
+
+    def labels_for(self, image_folder: str) -> dict[str, str]:
+        """The label file of each image that has one, by the image's stem."""
+        if image_folder not in self._labels:
+            images = self._disk.listing(image_folder)
+            matches = {folder: self._match(images, folder) for folder in self._candidates(image_folder)}
+            best = max(matches, key=lambda folder: len(matches[folder]))
+            if matches[best]:
+                self.label_folders.setdefault(best, []).append(images)
+            self._labels[image_folder] = matches[best]
+        return self._labels[image_folder]
+
+    def count_orphans(self, report: Report) -> None:
+        for folder, image_folders in self.label_folders.items():
+            files = self._disk.listing(folder).by_stem(".txt")
+            used = {file for images in image_folders for file in self._labels[images.path].values()}
+            unused = {name: file for name, file in files.items() if file not in used and not split_named(name)}
+            count_orphans(report, unused, image_folders)
+
+    def _match(self, images: Listing, label_folder: str) -> dict[str, str]:
+        files = self._disk.listing(label_folder).by_stem(".txt")
+        if not files:
+            return {}
+        stems = {stem(name) for name in images.images}
+        unclaimed = {folded(name): file for name, file in files.items() if name not in stems}
+        matches = ((name, files.get(name) or unclaimed.get(folded(name))) for name in stems)
+        return {name: file for name, file in matches if file}
+
+    def _candidates(self, image_folder: str) -> Iterator[str]:
+        parts = image_folder.split(os.sep)
+        # The innermost `images` becomes `labels`: images/train, train/images, train_images.
+        worded = [index for index, part in enumerate(parts) if _IMAGES_WORD.search(part)]
+        exact = [index for index in worded if _IMAGES_WORD.fullmatch(parts[index])]
+        places = [
+            (os.sep.join(parts[:index]) or os.sep, [_IMAGES_WORD.sub(word, parts[index]), *parts[index + 1 :]])
+            for index in (exact or worded)[-1:]
+            for word in ("labels", "label", "annotations")
+        ]
+        places += [(image_folder, []), (image_folder, ["labels"])]
+        for base, tail in places:
+            if found := subfolder(self._disk, base, tail):
+                yield found
+        beside = os.path.join(os.path.dirname(image_folder), "labels")
+        yield from (os.path.join(beside, parts[-1]), beside)
+
+
+def read_label_file(disk: Disk, draft: Draft, image: int, class_count: int | None, has_keypoints: bool) -> None:
+    """Adds each row of the image's label file to the draft, as a box or as a polygon."""
+    file = draft.label_files[image]
+    try:
+        lines = disk.read_lines(file, MAX_LABEL_BYTES)
+    except FileFaultError as error:
+        return draft.reject(image, error.faults[0])
+    if len(lines) > MAX_BOXES_PER_IMAGE:
+        return draft.reject(image, f"{file}: {len(lines):,} rows, more than the limit of {MAX_BOXES_PER_IMAGE:,} boxes")
+    for number, line in lines:
+        if words := line.partition("#")[0].split():
+            try:
+                label, corners, polygon = _parse_row(words[:5] if has_keypoints else words, class_count)
+            except ValueError as error:
+                draft.reject_object(image, number, str(error))
+            else:
+                draft.add_object(image, number, label, corners, polygon)
+
+
+def _parse_row(words: list[str], class_count: int | None) -> tuple[int, tuple[float, ...], list[float]]:
+    try:
+        label, *values = map(float, words)
+    except ValueError:
+        raise ValueError(_why_not_numbers(words)) from None
+    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
+        raise ValueError(
+            f"{len(words)} values, but a row is `class x y width height`, or a class and three or more x y points"
+        )
+    if not label.is_integer() or label < 0:
+        raise ValueError(f"the class id {quoted(words[0])} is not a whole number from 0 up")
+    if class_count is not None and label >= class_count:
+        raise ValueError(f"the class id {label:g} is past the {class_count} class names (ids 0 to {class_count - 1})")
+    if label >= MAX_CLASSES:
+        raise ValueError(f"the class id {label:g} is past the limit of {MAX_CLASSES:,} classes")
+    if not math.isfinite(sum(values)):
+        raise ValueError("a coordinate is not a finite number")
+    if len(values) == 4:
+        x, y, width, height = values
+        return int(label), (x - width / 2, y - height / 2, x + width / 2, y + height / 2), []
+    xs, ys = values[::2], values[1::2]
+    return int(label), (min(xs), min(ys), max(xs), max(ys)), values
+
+
+def _why_not_numbers(words: list[str]) -> str:
+    for word in words:
+        try:
+            float(word)
+        except ValueError:
+            break
+    if re.fullmatch(r"-?\d+,\d+", word):
+        return f"{quoted(word)} has a decimal comma; write {word.replace(',', '.')}"
+    if "," in word or ";" in word:
+        return f"{quoted(word)} is not a number; separate the values with spaces"
+    return f"{quoted(word)} is not a number; a row is `class x y width height`, with the class as its index"
