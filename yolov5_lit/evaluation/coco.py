@@ -28,7 +28,7 @@ def coco_scores(truth: GroundTruth, rows: np.ndarray, max_detections: int = 100)
     """
     require_range("max_detections", max_detections, 1)
     limits = [limit for limit in (1, 10) if limit < max_detections] + [max_detections]
-    evaluator = _evaluator(truth, rows)
+    evaluator = _evaluator(truth, finite_rows(rows))
     evaluator.params.max_dets = limits
     evaluator.evaluate()
     evaluator.accumulate()
@@ -68,16 +68,21 @@ def _evaluator(truth: GroundTruth, rows: np.ndarray) -> hotcoco.COCOeval:
         [{"id": id_, "name": str(id_)} for id_ in range(1, len(truth.names) + 1)],
         truth.image.astype(np.int64) + 1,
         truth.labels.astype(np.int64) + 1,
-        _corner_and_size(truth.boxes),
+        corner_and_size(truth.boxes),
         area=truth.areas.astype(np.float64),
         iscrowd=truth.crowd,
     )
-    found = np.column_stack([rows[:, IMAGE] + 1, _corner_and_size(rows[:, BOX]), rows[:, SCORE], rows[:, LABEL] + 1])
-    # A diverged model gives boxes or scores that are not numbers. They have found nothing.
-    return hotcoco.COCOeval(objects, objects.load_res(found[np.isfinite(found).all(1)]), "bbox")
+    found = np.column_stack([rows[:, IMAGE] + 1, corner_and_size(rows[:, BOX]), rows[:, SCORE], rows[:, LABEL] + 1])
+    return hotcoco.COCOeval(objects, objects.load_res(found), "bbox")
 
 
-def _corner_and_size(boxes: np.ndarray) -> np.ndarray:
+def finite_rows(rows: np.ndarray) -> np.ndarray:
+    """A diverged model gives boxes or scores that are not numbers. They have found nothing."""
+    return rows[np.isfinite(rows).all(1)].astype(np.float64)
+
+
+def corner_and_size(boxes: np.ndarray) -> np.ndarray:
+    """[N, 4] from xyxy to COCO's x, y, width, height."""
     boxes = boxes.astype(np.float64)
     return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
 
