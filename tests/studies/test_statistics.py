@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.studies.simulation import SCENARIOS, false_alarm_rate, power
+from yolov5_lit.studies.statistics import Comparison, compare, dunnett_critical
+
+REQUIRED = ["equal noise", "one variant 5 times as noisy", "two identical and two re-scoring variants"]
+BASELINE, *_ORDINARY = np.random.default_rng(3).normal(0.5, 0.01, (5, 5))
+ORDINARY = dict(zip("abcd", _ORDINARY, strict=True))
+WOBBLE = np.array([1.0, -1.0, 0.5, -0.5, 0.0])
+
+
+@pytest.mark.parametrize("scenario", [*REQUIRED, "a tenth of the runs missing"])
+def test_at_most_one_study_in_twenty_finds_a_difference_where_there_is_none(scenario):
+    studies = 1000
+    assert false_alarm_rate(studies, **SCENARIOS[scenario]) <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / studies)
+
+
+@pytest.mark.parametrize("scenario", REQUIRED)
+def test_an_effect_of_three_standard_deviations_is_found_four_times_in_five(scenario):
+    assert power(400, **SCENARIOS[scenario]) >= 0.8
+
+
+@pytest.mark.parametrize(("comparisons", "degrees", "correlation"), [(3, 10, 0.5), (8, 32, 0.5), (4, 3, 0.3)])
+def test_the_critical_value_covers_95_percent_of_the_multivariate_t(comparisons, degrees, correlation):
+    limits = np.full(comparisons, dunnett_critical(comparisons, degrees, 0.05, correlation))
+    distribution = stats.multivariate_t(shape=correlation + (1 - correlation) * np.eye(comparisons), df=degrees, seed=0)
+    assert distribution.cdf(limits, lower_limit=-limits) == pytest.approx(0.95, abs=1e-3)
+
+
+def test_a_single_variant_gets_the_paired_t_interval():
+    found = compare(BASELINE, {"a": ORDINARY["a"]}, 0.01)["a"]
+    assert (found.low, found.high) == pytest.approx(stats.ttest_rel(ORDINARY["a"], BASELINE).confidence_interval())
+
+
+def test_the_pooled_variance_is_that_of_a_randomised_block_design():
+    table = np.array([BASELINE, *ORDINARY.values()])
+    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    narrowest = min(compare(BASELINE, ORDINARY, 0.01).values(), key=lambda found: found.half_width)
+    assert (narrowest.spread, narrowest.degrees) == ("pooled", 16)
+    assert narrowest.half_width == pytest.approx(narrowest.critical * np.sqrt(2 * np.square(residuals).sum() / 16 / 5))
+
+
+def test_noise_that_a_seed_gives_every_variant_cancels():
+    luck = 0.1 * WOBBLE
+    shifted = compare(BASELINE + luck, {name: scores + luck for name, scores in ORDINARY.items()}, 0.01)
+    assert shifted["a"].low == pytest.approx(compare(BASELINE, ORDINARY, 0.01)["a"].low)
+
+
+def test_an_identical_variant_is_equivalent_and_changes_nothing_for_the_others():
+    found = compare(BASELINE, ORDINARY | {"same": BASELINE}, 0.01)
+    same = found.pop("same")
+    assert (same.low, same.high, same.verdict) == (0, 0, "equivalent")
+    assert found == compare(BASELINE, ORDINARY, 0.01)
+
+
+@pytest.mark.parametrize(("spread", "rescored"), [(1e-4, []), (0.005, ["odd"]), (0.2, [])])
+def test_a_quiet_rescored_or_noisy_variant_is_judged_alone(spread, rescored):
+    found = compare(BASELINE, ORDINARY | {"odd": BASELINE + 0.002 + spread * WOBBLE}, 0.01, rescored)
+    assert found["odd"].spread == "own"
+    assert found["odd"].half_width == pytest.approx(stats.t.isf(0.05 / 5 / 2, 4) * spread * stats.sem(WOBBLE))
+    without = compare(BASELINE, ORDINARY, 0.01)["a"]
+    assert found["a"].half_width / found["a"].critical == pytest.approx(without.half_width / without.critical)
+
+
+def test_only_seeds_shared_with_the_baseline_count_and_one_gives_no_verdict():
+    kept = {"a": 3, "b": 1, "c": 0, "d": 5}
+    variants = {name: np.where(np.arange(5) < kept[name], scores, np.nan) for name, scores in ORDINARY.items()}
+    found = compare(BASELINE, variants, 0.01)
+    assert {name: comparison.pairs for name, comparison in found.items()} == kept
+    assert found["a"].difference == pytest.approx((ORDINARY["a"] - BASELINE)[:3].mean())
+    assert found["b"].verdict == found["c"].verdict == "no verdict"
+
+
+@pytest.mark.parametrize(
+    ("difference", "half_width", "verdict"),
+    [
+        (0.03, 0.02, "better"),
+        (-0.03, 0.02, "worse"),
+        (0.002, 0.001, "better"),
+        (0.002, 0.007, "equivalent"),
+        (0.002, 0.009, "not resolved"),
+    ],
+)
+def test_the_verdict_follows_from_the_interval(difference, half_width, verdict):
+    assert Comparison(5, 0.01, difference, half_width).verdict == verdict
+
+
+@pytest.mark.parametrize(("difference", "half_width", "seeds"), [(0.02, 0.041, 22), (0.0, 0.031, 49), (0.0, 1, None)])
+def test_the_seeds_needed_grow_with_the_square_of_the_shortfall(difference, half_width, seeds):
+    assert Comparison(5, 0.01, difference, half_width, "pooled", degrees=1e6, critical=2).seeds_needed == seeds
