@@ -1,19 +1,33 @@
 """The one way that an image file becomes pixels, for the dataset scan, training and prediction alike."""
 
+import struct
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from yolov5_lit.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 MAX_PIXELS = 160_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF")
+_TURN_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# MAX_PIXELS is the limit here. Pillow would warn from 89 megapixels, which some cameras exceed.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadableImageError(UserError):
@@ -30,7 +44,9 @@ def open_image(file: Path | IO[bytes]) -> Iterator[Image.Image]:
     """An image whose header has been read. Whatever fails while it is open is an `UnreadableImageError`."""
     too_large = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        with Image.open(file, formats=_FORMATS) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a sideways one as it does so.
+        opened = open(file, "rb") if isinstance(file, str | Path) else nullcontext(file)  # noqa: PTH123, SIM115
+        with opened as stream, Image.open(stream, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImageError(file, too_large)
             if image.mode == "F":
@@ -40,7 +56,7 @@ def open_image(file: Path | IO[bytes]) -> Iterator[Image.Image]:
         raise UnreadableImageError(file, too_large) from error
     except Image.UnidentifiedImageError as error:
         raise UnreadableImageError(file, "not an image, or damaged at its start") from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, OverflowError, struct.error) as error:
         raise UnreadableImageError(file, f"cannot be read: {error}") from error
 
 
@@ -57,9 +73,10 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 def to_rgb(image: Image.Image) -> np.ndarray:
     """[H, W, 3] uint8, turned upright by its EXIF orientation. Transparency is dropped."""
-    image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
+    image.load()  # this turns a TIFF, and removes its tag
+    # Not `exif_transpose`: it also rewrites the other tags, and fails on odd ones that the scan let pass.
+    if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _TURN_UPRIGHT:
+        image = image.transpose(_TURN_UPRIGHT[orientation])
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip and not scale
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.mode == "P":
