@@ -51,9 +51,8 @@ def _check_declared_sizes(draft: Draft, facts: np.ndarray, trusted: bool) -> Non
     differs = (declared > 0).all(1) & (sizes > 0).all(1) & (declared != sizes).any(1)
     unrotated = facts["sideways"] & (declared == sizes[:, ::-1]).all(1)
     for image in np.flatnonzero(differs & (unrotated | trusted)).tolist():
-        fault = "{}: gives {:g}x{:g} as the size of {}, which is {}x{}".format(
-            draft.label_files[image], *declared[image], draft.paths[image], *sizes[image]
-        )
+        given, actual = ("{:g}x{:g}".format(*size[image]) for size in (declared, sizes))
+        fault = f"{draft.label_files[image]}: gives {given} as the size of {draft.paths[image]}, which is {actual}"
         draft.reject(image, f"{fault}: {_UNROTATED}" if unrotated[image] else fault)
 
 

@@ -10,7 +10,7 @@ import msgspec
 from yolov5_lit.data.readers.coco_document import Annotation, Document, Id, Image, Owner, read_document
 from yolov5_lit.data.readers.coco_layout import candidate_files, home_folder, image_locator
 from yolov5_lit.data.readers.disk import Disk
-from yolov5_lit.data.readers.draft import Draft, Reading
+from yolov5_lit.data.readers.draft import Draft, Reading, class_name
 from yolov5_lit.data.readers.locating import SPLITS, Locator, split_mentioned, split_named, without_trainval
 from yolov5_lit.data.readers.polygons import single_outline
 from yolov5_lit.data.readers.report import FileFaultError, Report, quoted
@@ -110,7 +110,7 @@ def _read_images(report: Report, file: str, document: Document, locator: Locator
 def _category_names(source: _Source) -> dict[str, str]:
     names: dict[str, str] = {}
     for category in source.document.categories:
-        name = str(category.name).strip()
+        name = class_name(category.name)
         if names.setdefault(str(category.id), name) != name:
             raise FileFaultError(f"{source.file}: two categories have the id {quoted(category.id)}")
     return names
@@ -120,7 +120,7 @@ def _own_category_ids(sources: list[_Source], report: Report) -> dict[str, Id]:
     """Each class name with its id in the first split that has it, ordered by id."""
     ids: dict[str, Id] = {}
     for source in sources:
-        for name, own in {str(category.name).strip(): category.id for category in source.document.categories}.items():
+        for name, own in {class_name(category.name): category.id for category in source.document.categories}.items():
             if str(ids.setdefault(name, own)) != str(own):
                 report.note("The splits number their categories differently; they are matched by name.")
     return dict(sorted(ids.items(), key=lambda item: _id_order(item[1])))

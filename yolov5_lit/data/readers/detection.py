@@ -12,7 +12,7 @@ _LAYOUT_OF_FILE = {".yaml": "YOLO", ".yml": "YOLO", ".data": "YOLO", ".json": "C
 
 
 def detect_layout(disk: Disk, report: Report, location: str, prefer_voc: bool) -> tuple[str, str]:
-    """ "YOLO", "COCO" or "VOC", and the file or folder to read as such."""
+    """The layout ("YOLO", "COCO" or "VOC"), and the file or folder to read as such."""
     if not disk.is_folder(location):
         if not os.path.exists(location):
             raise UserError(f"{location}: no such file or folder.")

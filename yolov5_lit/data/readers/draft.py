@@ -2,6 +2,7 @@
 
 import math
 import os
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +12,11 @@ from yolov5_lit.data.readers.disk import Listing, stem
 from yolov5_lit.data.readers.report import Report
 
 NO_SIZE = (0.0, 0.0)
+
+
+def class_name(written: object) -> str:
+    """One spelling for names that look alike: composed accents, and single plain spaces."""
+    return " ".join(unicodedata.normalize("NFC", str(written)).split())
 
 
 class Draft:

@@ -10,7 +10,7 @@ from yolov5_lit.data.readers.checking import checked_split
 from yolov5_lit.data.readers.coco import read_coco
 from yolov5_lit.data.readers.detection import detect_layout
 from yolov5_lit.data.readers.disk import Disk
-from yolov5_lit.data.readers.draft import Reading
+from yolov5_lit.data.readers.draft import Reading, class_name
 from yolov5_lit.data.readers.report import DatasetFaultsError, Report
 from yolov5_lit.data.readers.scan import Scanner
 from yolov5_lit.data.readers.splitting import settle_splits
@@ -32,7 +32,7 @@ def open_dataset(
     `skip_faulty` leaves out the images that have a fault, which otherwise raise `DatasetFaultsError`.
     """
     location = os.path.abspath(os.path.expanduser(path))
-    class_names = [str(name) for name in names or ()]
+    class_names = [class_name(name) for name in names or ()]
     sets = {split: [str(entry) for entry in entries] for split, entries in (image_sets or {}).items()}
     if len(set(class_names)) < len(class_names):
         raise UserError(f"data.names holds '{max(class_names, key=class_names.count)}' more than once.")

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from yolov5_lit.data.readers.disk import Disk
-from yolov5_lit.data.readers.draft import NO_SIZE, Draft, Reading
+from yolov5_lit.data.readers.draft import NO_SIZE, Draft, Reading, class_name
 from yolov5_lit.data.readers.limits import MAX_LABEL_BYTES
 from yolov5_lit.data.readers.report import FileFaultError, Report, quoted
 from yolov5_lit.data.readers.voc_layout import voc_splits
@@ -44,7 +44,7 @@ def _read_image(disk: Disk, draft: Draft, path: str, file: str, labels: dict[str
     image = draft.add_image(path, file, _declared_size(annotation))
     for element in annotation.iter("object"):
         try:
-            name = _text(element, "name")
+            name = class_name(_text(element, "name"))
             corners = [_number(element, f"bndbox/{corner}") for corner in ("xmin", "ymin", "xmax", "ymax")]
             if closed and name not in labels:
                 raise ValueError(f"the class {quoted(name)} is not in data.names")
@@ -94,7 +94,7 @@ def _text(parent: Element, path: str) -> str:
     found = parent.findall(path)
     if len(found) > 1:
         raise ValueError(f"the object has more than one <{path}>")
-    if not found or not (text := " ".join((found[0].text or "").split())):
+    if not found or not (text := (found[0].text or "").strip()):
         raise ValueError(f"the object has no <{path}>")
     return text
 

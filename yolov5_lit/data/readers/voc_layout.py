@@ -147,7 +147,7 @@ def _by_folder(report: Report, root: str, tree: list[Listing], pairs: Pairs) -> 
     if None in paired and "train" not in paired:
         paired["train"] = paired.pop(None)
     # A split's folder without any XML is kept, to be refused for having no labels.
-    splits = {split: paired.pop(split, None) or unpaired.pop(split, {}) for split in SPLITS}
+    splits = {split: paired.pop(split, {}) or unpaired.pop(split, {}) for split in SPLITS}
     for ignored in [*paired.values(), *unpaired.values()]:
         report.count("Images outside every split, ignored", min(ignored), len(ignored))
     return {split: images for split, images in splits.items() if images}

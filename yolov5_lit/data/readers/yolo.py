@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Sequence
 
 from yolov5_lit.data.readers.disk import Disk
-from yolov5_lit.data.readers.draft import Draft, Reading
+from yolov5_lit.data.readers.draft import Draft, Reading, class_name
 from yolov5_lit.data.readers.report import FileFaultError, Report
 from yolov5_lit.data.readers.yolo_labels import LabelFinder, read_label_file
 from yolov5_lit.data.readers.yolo_layout import described_images, discovered_images, find_description, read_description
@@ -27,6 +27,7 @@ def read_yolo(disk: Disk, report: Report, location: str, given_names: Sequence[s
     finder.count_orphans(report)
 
     own_names = described_names(disk, description, entries) or names_beside(disk, [root, *finder.label_folders])
+    own_names = [class_name(name) for name in own_names]
     names = list(given_names or own_names)
     class_count = len(names) or described_count(description, entries)
     for draft in drafts.values():

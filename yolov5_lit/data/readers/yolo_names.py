@@ -31,11 +31,11 @@ def described_names(disk: Disk, file: str, entries: dict[str, Any]) -> list[str]
     elif isinstance(names, dict):
         names = _in_id_order(file, names.items())
     if not all(isinstance(name, str) and name.strip() for name in names):
-        raise FileFaultError(f"{file}: each of `names` must be a plain name; quote those that hold a colon")
+        raise FileFaultError(f"{file}: each of `names` must be a name that is not empty; quote those that hold a colon")
     count = described_count(file, entries)
     if names and count not in (None, len(names)):
         raise FileFaultError(f"{file}: gives {count} as the number of classes, but {len(names)} names")
-    return [name.strip() for name in names]
+    return names
 
 
 def described_count(file: str, entries: dict[str, Any]) -> int | None:
