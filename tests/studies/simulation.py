@@ -7,10 +7,11 @@ from yolov5_lit.studies.statistics import compare
 NOISE = 0.01  # the standard deviation of one run's AP
 SCENARIOS = {
     "equal noise": {},
-    "one variant twice as noisy": {"last_noise": 2},
-    "one variant 3 times as noisy": {"last_noise": 3},
-    "one variant 5 times as noisy": {"last_noise": 5},
-    "one variant 10 times as noisy": {"last_noise": 10},
+    "one variant twice as noisy": {"odd_noise": [2]},
+    "one variant 3 times as noisy": {"odd_noise": [3]},
+    "one variant 5 times as noisy": {"odd_noise": [5]},
+    "one variant 10 times as noisy": {"odd_noise": [10]},
+    "two variants 5 times as noisy": {"odd_noise": [5, 5]},
     "two identical and two re-scoring variants": {"copies": 2},
     "a tenth of the runs missing": {"missing": 0.1},
     "the baseline 3 times as noisy": {"baseline_noise": 3},
@@ -19,10 +20,14 @@ SCENARIOS = {
 }
 
 
-def study(random, effect, seeds=5, last_noise=1, baseline_noise=1, copies=0, missing=0.0):
+def study(random, effect, seeds=5, odd_noise=(), baseline_noise=1, copies=0, missing=0.0):
     """Eight variants, of which the first is better by `effect` standard deviations."""
     blocks = 0.5 + NOISE * random.normal(size=seeds)
-    noise = NOISE * random.normal(size=(9, seeds)) * np.array([baseline_noise, *[1] * 7, last_noise])[:, None]
+    noise = (
+        NOISE
+        * random.normal(size=(9, seeds))
+        * np.array([baseline_noise, *[1] * (8 - len(odd_noise)), *odd_noise])[:, None]
+    )
     baseline, *scores = np.where(random.random((9, seeds)) < missing, np.nan, blocks + noise)
     variants = dict(zip("abcdefgh", scores, strict=True))
     variants["a"] += effect * NOISE

@@ -64,6 +64,12 @@ def test_a_quiet_rescored_or_noisy_variant_is_judged_alone(spread, rescored):
     assert found["a"].half_width / found["a"].critical == pytest.approx(without.half_width / without.critical)
 
 
+def test_a_majority_of_near_copies_does_not_shrink_the_pooled_variance():
+    copies = {f"copy {shift}": BASELINE + 1e-5 * np.roll(WOBBLE, shift) for shift in range(5)}
+    found = compare(BASELINE, ORDINARY | copies, 0.01)
+    assert [name for name in found if found[name].spread == "pooled"] == list(ORDINARY)
+
+
 def test_only_seeds_shared_with_the_baseline_count_and_one_gives_no_verdict():
     kept = {"a": 3, "b": 1, "c": 0, "d": 5}
     variants = {name: np.where(np.arange(5) < kept[name], scores, np.nan) for name, scores in ORDINARY.items()}

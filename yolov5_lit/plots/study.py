@@ -31,7 +31,10 @@ def draw_differences(variants: pd.DataFrame, margin: float, path: Path) -> None:
                 colour = _VERDICT_COLOURS.get(variant.verdict, _UNDECIDED_COLOUR)
                 axes.plot([variant.low, variant.high], [row, row], color=colour, linewidth=2)
                 axes.plot(variant.difference, row, "o", color=colour)
-                axes.text(1.01, row, variant.verdict, color=colour, va="center", transform=axes.get_yaxis_transform())
+                label = (
+                    variant.verdict if pd.isna(variant.difference) else f"{variant.difference:+z.3f}  {variant.verdict}"
+                )
+                axes.text(1.01, row, label, color=colour, va="center", transform=axes.get_yaxis_transform())
             _name_rows(axes, others)
             axes.set_xlabel(f"difference in AP from the baseline, with 95% interval (shaded: ±{margin:g})")
 
@@ -99,7 +102,7 @@ def draw_learning_curves(variants: pd.DataFrame, curves: pd.DataFrame, path: Pat
             part.supxlabel("epoch", fontsize="medium")
             part.supylabel("validation AP", fontsize="medium")
             own = curves[curves["dataset"] == dataset]
-            grid = part.subplots(count, columns, sharey=True, squeeze=False).ravel()
+            grid = part.subplots(count, min(len(names), columns), sharey=True, squeeze=False).ravel()
             for axes, name in zip(grid, names, strict=False):
                 _draw_band(axes, own[own["variant"] == baseline], _UNDECIDED_COLOUR)
                 if name != baseline:

@@ -129,9 +129,10 @@ def dunnett_critical(comparisons: int, degrees: int, alpha: float, correlation: 
 
 def _pool(baseline: np.ndarray, variants: Mapping[str, np.ndarray], variances: dict[str, float]) -> list[str]:
     """Those of the variants in `variances` (of their differences) whose noise is alike."""
-    if not variances:
+    if len(variances) < 2:
         return []
-    typical = sorted(variances.values())[len(variances) // 2]
+    # The second largest: neither one noisy variant nor many near copies of the baseline move it much.
+    typical = sorted(variances.values())[-2]
     degrees = {name: np.count_nonzero(~np.isnan(variants[name] - baseline)) - 1 for name in variances}
     pool = [name for name, n in degrees.items() if special.fdtr(n, n, variances[name] / typical) > _TINY_P_VALUE]
     while len(pool) > 1:
