@@ -44,7 +44,10 @@ def test_label_studio_paths_are_found_by_their_tails(tmp_path):
 
 def test_ids_areas_and_crowds_are_kept(tmp_path):
     rle = {"counts": [1, 2], "size": [50, 100]}
-    rows = [annotation(image_id="x", area=7.5, iscrowd=1, segmentation=rle), annotation(image_id="1", category_id="1")]
+    rows = [
+        annotation(image_id="x", area=7.5, iscrowd=1.0, segmentation=rle),
+        annotation(image_id="1", category_id="1"),
+    ]
     document = coco("b.jpg", "a.jpg", annotations=rows)
     document["images"][0]["id"] = "x"
     split = open_dataset(val_only(tmp_path, document) / "val/_annotations.coco.json").splits["val"]
@@ -108,3 +111,8 @@ def test_parts_become_one_outline_that_fills_the_same(cells):
     for x, y in np.mgrid[0.37:40:3, 0.71:40:3].reshape(2, -1).T:
         inside = (x // 10, y // 10) in cells and x % 10 < 8 and y % 10 < 8
         assert (cv2.pointPolygonTest(outline, (x, y), False) > 0) == inside
+
+
+@pytest.mark.parametrize("name", ["", "cat\0"])
+def test_a_category_needs_a_plain_name(tmp_path, name):
+    assert "category 1 is named" in faults(val_only(tmp_path, coco("a.jpg", categories={1: name})))[0]

@@ -59,6 +59,8 @@ def _find_sources(disk: Disk, report: Report, location: str) -> dict[str, _Sourc
             else:
                 without_images.append(source.faults[0] if source.faults else f"{file}: lists no images")
                 report.note(f"{file} is left out: none of its images was found.")
+        else:
+            report.count("JSON files without COCO's `images` and `annotations`, ignored", file)
     if not found:
         raise FileFaultError(
             f"{without_images[0]}; no image of that file can be read from {root}"
@@ -111,6 +113,8 @@ def _category_names(source: _Source) -> dict[str, str]:
     names: dict[str, str] = {}
     for category in source.document.categories:
         name = class_name(category.name)
+        if not name or min(name) < " ":
+            raise FileFaultError(f"{source.file}: category {category.id} is named {quoted(name)}; give it a plain name")
         if names.setdefault(str(category.id), name) != name:
             raise FileFaultError(f"{source.file}: two categories have the id {quoted(category.id)}")
     return names

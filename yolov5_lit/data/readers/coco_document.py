@@ -33,7 +33,7 @@ class Annotation(Owner, gc=False):
     category_id: Id
     bbox: list[float] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     segmentation: list[list[float] | float] | dict[str, msgspec.Raw] | None = None  # polygons, or RLE
 
 

@@ -1,7 +1,6 @@
 """Which images make up each split of a Pascal VOC dataset, and which XML file belongs to each."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from yolov5_lit.data.readers.disk import Disk, Listing, stem
@@ -39,16 +38,24 @@ def voc_splits(disk: Disk, report: Report, root: str, image_sets: Mapping[str, S
 def _pair(report: Report, root: str, tree: list[Listing]) -> Pairs:
     """Gives each folder of XML files the nearest folder of images with the same stems."""
     folders = {folder.path: folder for folder in tree if folder.images}
-    holders: dict[str, list[str]] = {}
-    for folder in folders.values():
-        for name in folder.images:
-            holders.setdefault(folded(stem(name)), []).append(folder.path)
+    stems = {path: {folded(stem(name)) for name in folder.images} for path, folder in folders.items()}
+    namesakes: dict[str, list[str]] = {}
+    siblings: dict[str, list[str]] = {}
+    for path in folders:
+        namesakes.setdefault(folded(os.path.basename(path)), []).append(path)
+        siblings.setdefault(os.path.dirname(path), []).append(path)
 
     pairs: Pairs = {}
-    for xml_folder in tree:
+    for xml_folder in (folder for folder in tree if folder.with_suffix(".xml")):
         files = xml_folder.by_stem(".xml")
-        matches = Counter(path for name in files for path in holders.get(folded(name), ()))
-        if not matches:
+        wanted = set(map(folded, files))
+        parent, own_name = os.path.split(xml_folder.path)
+        # Near folders first: a thousand videos' folders may all hold the same frame numbers.
+        itself = [xml_folder.path] if xml_folder.images else []
+        for near in (itself, namesakes.get(folded(own_name), []), siblings.get(parent, []), folders):
+            if matches := {path: count for path in near if (count := len(wanted & stems[path]))}:
+                break
+        else:
             count_orphans(report, files, [])
             continue
         images = folders[max(matches, key=lambda path: _kinship(root, xml_folder.path, path, matches[path]))]
@@ -66,7 +73,6 @@ def _kinship(root: str, xml_folder: str, image_folder: str, matches: int) -> tup
     return (
         split_mentioned(xml) == split_mentioned(images),
         len(os.path.commonpath([xml_folder, image_folder])),
-        name == os.path.basename(xml_folder).lower(),
         "segment" not in name and "mask" not in name,  # masks are images with the same stems
         matches,
         "im" in name,

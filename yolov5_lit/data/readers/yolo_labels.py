@@ -20,6 +20,7 @@ class LabelFinder:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
         self._labels: dict[str, dict[str, str]] = {}
+        self._spellings: dict[str, dict[str, str]] = {}
         self.label_folders: dict[str, list[Listing]] = {}  # each with the folders of images that it serves
 
     def label_file(self, image: str) -> str:
@@ -45,12 +46,12 @@ class LabelFinder:
             count_orphans(report, unused, image_folders)
 
     def _match(self, images: Listing, label_folder: str) -> dict[str, str]:
-        files = self._disk.listing(label_folder).by_stem(".txt")
-        if not files:
-            return {}
-        stems = {stem(name) for name in images.images}
-        unclaimed = {folded(name): file for name, file in files.items() if name not in stems}
-        matches = ((name, files.get(name) or unclaimed.get(folded(name))) for name in stems)
+        if label_folder not in self._spellings:
+            files = self._disk.listing(label_folder).by_stem(".txt")
+            self._spellings[label_folder] = {folded(name): file for name, file in files.items()} | files
+        spellings = self._spellings[label_folder]
+        stems = map(stem, images.images if spellings else [])
+        matches = ((name, spellings.get(name) or spellings.get(folded(name))) for name in stems)
         return {name: file for name, file in matches if file}
 
     def _candidates(self, image_folder: str) -> Iterator[str]:
