@@ -1,1 +1,32 @@
-"""YOLOv5 v6 on PyTorch Lightning."""
+"""YOLOv5 v6 on PyTorch Lightning.
+
+Names are imported when first used, so that `Predictor` does not pull in Lightning or Hydra.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "Predictor": "inference.predictor",
+    "DetectionModule": "training.module",
+    "DetectionDataModule": "training.datamodule",
+    "ModelSpec": "models.spec",
+    "build_detector": "models.build",
+    "load_weights": "weights.loading",
+    "save_weights": "weights.format",
+    "Optimisation": "optim.settings",
+    "LossSettings": "losses.compute_loss",
+    "Augmentation": "data.augment.settings",
+    "NMS": "ops.nms",
+    "Letterbox": "ops.letterbox",
+    "compose": "config.training_config",
+    "train": "config.jobs",
+    "load_study": "studies.ablation",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

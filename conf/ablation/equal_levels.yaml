@@ -1,0 +1,5 @@
+# @package _global_
+# Objectness weighs the same on every level, not 4, 1 and 0.4.
+# Shows whether favouring the fine level helps.
+model:
+  loss: {_target_: compute_loss, level_weights: 1.0}

@@ -1,0 +1,5 @@
+# @package _global_
+# ReLU in place of SiLU.
+# It is cheaper, and quantises better.
+model:
+  activation: relu

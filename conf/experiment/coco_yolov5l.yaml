@@ -1,0 +1,10 @@
+# @package _global_
+# The published COCO run, whose authors report AP 49.0. Not yet run with this code.
+defaults:
+  - common/coco
+  - override /model: yolov5l
+  - override /hyp: scratch_high
+  - override /data: coco
+  - _self_
+data:
+  image_size: 640

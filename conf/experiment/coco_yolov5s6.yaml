@@ -1,0 +1,10 @@
+# @package _global_
+# The published COCO run, whose authors report AP 44.8. Not yet run with this code.
+defaults:
+  - common/coco
+  - override /model: yolov5s6
+  - override /hyp: scratch_low
+  - override /data: coco
+  - _self_
+data:
+  image_size: 1280

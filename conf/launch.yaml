@@ -1,0 +1,2 @@
+# What a launcher's job is told: the folder of a run to carry on.
+folder: null

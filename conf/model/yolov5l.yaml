@@ -1,0 +1,3 @@
+name: yolov5l
+depth: 1.0
+width: 1.0

@@ -1,0 +1,3 @@
+name: yolov5m
+depth: 0.67
+width: 0.75

@@ -1,0 +1,2 @@
+defaults: [yolov5x, layout/v5@_here_, _self_]
+name: yolov5x_v5

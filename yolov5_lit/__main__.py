@@ -1,0 +1,4 @@
+from yolov5_lit.cli.main import main
+
+if __name__ == "__main__":
+    main()

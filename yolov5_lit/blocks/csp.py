@@ -1,0 +1,82 @@
+"""The blocks that give a stage its depth.
+
+Cross-stage partial (CSP) blocks send only half of the channels through the bottlenecks. The other half goes round
+them, which saves computation and gives the gradient a short way back.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from yolov5_lit.blocks.conv import ConvBlock, ModuleFactory, batch_norm, silu
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, channels: int, hidden: int, shortcut: bool, conv: ModuleFactory = ConvBlock) -> None:
+        super().__init__()
+        self.pointwise = conv(channels, hidden, 1)
+        self.spatial = conv(hidden, channels, 3)
+        self.shortcut = shortcut
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.spatial(self.pointwise(x))
+        return x + y if self.shortcut else y
+
+
+class C3(nn.Module):
+    """YOLOv5's CSP block, named for the three convolutions around its bottlenecks."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, repeats: int, shortcut: bool, conv: ModuleFactory = ConvBlock
+    ) -> None:
+        super().__init__()
+        half = out_channels // 2
+        self.entry = conv(in_channels, half)
+        self.bottlenecks = nn.Sequential(*(Bottleneck(half, half, shortcut, conv) for _ in range(repeats)))
+        self.bypass = conv(in_channels, half)
+        self.join = conv(2 * half, out_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.join(torch.cat([self.bottlenecks(self.entry(x)), self.bypass(x)], dim=1))
+
+
+class BottleneckCSP(nn.Module):
+    """The CSP block before v4.0: both branches end in a bare convolution, and share one BatchNorm."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        repeats: int,
+        shortcut: bool,
+        conv: ModuleFactory = ConvBlock,
+        activation: ModuleFactory = silu,
+    ) -> None:
+        super().__init__()
+        half = out_channels // 2
+        self.entry = conv(in_channels, half)
+        self.bottlenecks = nn.Sequential(*(Bottleneck(half, half, shortcut, conv) for _ in range(repeats)))
+        self.exit = nn.Conv2d(half, half, 1, bias=False)
+        self.bypass = nn.Conv2d(in_channels, half, 1, bias=False)
+        self.norm = batch_norm(2 * half)
+        self.activation = activation()
+        self.join = conv(2 * half, out_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        branches = torch.cat([self.exit(self.bottlenecks(self.entry(x))), self.bypass(x)], dim=1)
+        return self.join(self.activation(self.norm(branches)))
+
+
+class ResidualStack(nn.Module):
+    """No CSP: every channel goes through Darknet-53's residual units."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, repeats: int, shortcut: bool, conv: ModuleFactory = ConvBlock
+    ) -> None:
+        super().__init__()
+        self.project = nn.Identity() if in_channels == out_channels else conv(in_channels, out_channels)
+        self.units = nn.Sequential(
+            *(Bottleneck(out_channels, out_channels // 2, shortcut, conv) for _ in range(repeats))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.units(self.project(x))

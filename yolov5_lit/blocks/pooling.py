@@ -1,0 +1,42 @@
+"""Spatial pyramid pooling: every position gets to see the strongest features of three ever larger surroundings."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from yolov5_lit.blocks.conv import ConvBlock, ModuleFactory
+
+
+def _max_pool(x: Tensor, size: int) -> Tensor:
+    return functional.max_pool2d(x, size, stride=1, padding=size // 2)
+
+
+class SPP(nn.Module):
+    def __init__(
+        self, in_channels: int, out_channels: int, conv: ModuleFactory = ConvBlock, sizes: Sequence[int] = (5, 9, 13)
+    ) -> None:
+        super().__init__()
+        self.sizes = tuple(sizes)
+        self.reduce = conv(in_channels, in_channels // 2)
+        self.join = conv((1 + len(sizes)) * (in_channels // 2), out_channels)
+
+    def pyramid(self, x: Tensor) -> list[Tensor]:
+        return [x, *(_max_pool(x, size) for size in self.sizes)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.join(torch.cat(self.pyramid(self.reduce(x)), dim=1))
+
+
+class SPPF(SPP):
+    """The same result for less work: a 5x5 maximum of 5x5 maxima is a 9x9 maximum, and once more a 13x13 one."""
+
+    def __init__(self, in_channels: int, out_channels: int, conv: ModuleFactory = ConvBlock, size: int = 5) -> None:
+        super().__init__(in_channels, out_channels, conv, sizes=(size, size, size))
+
+    def pyramid(self, x: Tensor) -> list[Tensor]:
+        maps = [x]
+        for size in self.sizes:
+            maps.append(_max_pool(maps[-1], size))
+        return maps

@@ -1,0 +1,38 @@
+"""A stem is the first layer. It halves the image, where a layer costs the most per weight."""
+
+import torch
+from torch import Tensor, nn
+
+from yolov5_lit.blocks.conv import ConvBlock, ModuleFactory
+
+
+def conv_stem(in_channels: int, out_channels: int, conv: ModuleFactory = ConvBlock, kernel: int = 6) -> nn.Module:
+    return conv(in_channels, out_channels, kernel, 2)
+
+
+class Focus(nn.Module):
+    """v5.0's stem: the four pixels of each 2x2 patch become channels, and a 3x3 convolution follows.
+
+    Three patches are six pixels wide, so this is the 6x6 stem with its weights in another order.
+    """
+
+    PHASES = ((0, 0), (1, 0), (0, 1), (1, 1))  # row, column
+
+    def __init__(self, in_channels: int, out_channels: int, conv: ModuleFactory = ConvBlock) -> None:
+        super().__init__()
+        self.mix = conv(4 * in_channels, out_channels, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.mix(torch.cat([x[..., row::2, column::2] for row, column in self.PHASES], dim=1))
+
+    @classmethod
+    def weight_from_6x6(cls, weight: Tensor) -> Tensor:
+        """[out, in, 6, 6] to the [out, 4 * in, 3, 3] that computes the same."""
+        return torch.cat([weight[..., row::2, column::2] for row, column in cls.PHASES], dim=1)
+
+    @classmethod
+    def weight_to_6x6(cls, weight: Tensor) -> Tensor:
+        wide = weight.new_empty(len(weight), weight.shape[1] // 4, 6, 6)
+        for (row, column), phase in zip(cls.PHASES, weight.chunk(4, dim=1), strict=True):
+            wide[..., row::2, column::2] = phase
+        return wide

@@ -1,0 +1,84 @@
+"""What `--help` prints."""
+
+OVERVIEW = """\
+yolov5-lit COMMAND key=value ...
+
+  train     train a detector; -m sweeps
+  val       score weights, and explain the score
+  predict   find objects in images
+  inspect   check and draw a dataset
+  ablate    run a study: does a change help?
+  report    compare finished runs
+  tune      search hyperparameters
+
+yolov5-lit COMMAND --help has examples."""
+
+COMMANDS = {
+    "train": """\
+Trains a detector. With no data.path, it trains briefly on built-in generated shapes.
+
+  yolov5-lit train model=yolov5n hyp=fast data.path=my_set data.image_size=320 trainer.max_epochs=30
+  yolov5-lit train weights=yolov5n.pt hyp=fast data.path=my_set        fine-tune
+  yolov5-lit train resume=runs/a                                       carry on
+  yolov5-lit train ablation=[spp,focus] trainer.devices=4
+  yolov5-lit train -m model=yolov5s,yolov5m seed=0,1,2 logger=wandb    sweep
+
+  model=       yolov5n, s, m, l, x; yolov5n6 to x6; yolov5s_v5 to x_v5
+  hyp=         scratch (default), scratch_low, scratch_med, scratch_high, voc, fast, or a YAML file
+  data.path=   a folder, a data.yaml or a COCO JSON
+  also         data.image_size data.batch_size trainer.* seed output_dir experiment debug logger
+
+--cfg job prints every setting, and runs nothing.""",
+    "val": """\
+Scores weights with COCO's metric, and shows where the rest of the AP was lost.
+
+  yolov5-lit val weights=runs/a/best.safetensors data.path=my_set
+  yolov5-lit val weights=yolov5n.pt data.path=coco split=val trainer.precision=32-true
+  yolov5-lit val -m weights=runs/a/best.safetensors data.path=my_set nms.iou=0.5,0.6,0.7
+
+  also  split=test data.image_size nms.* letterbox.* score.max_detections trainer.* trust output_dir
+
+--cfg job prints every setting, and runs nothing.""",
+    "predict": """\
+Finds objects in images, and writes them drawn and as JSON.
+
+  yolov5-lit predict weights=runs/a/best.safetensors source=photo.jpg
+  yolov5-lit predict weights=yolov5n.pt source=photos nms.min_score=0.5
+  yolov5-lit predict weights=yolov5n.pt source='photos/**/*.png' output_dir=found
+
+  also  data.image_size data.batch_size nms.* letterbox.* device precision trust
+
+--cfg job prints every setting, and runs nothing.""",
+    "inspect": """\
+Counts and checks a dataset, says how well the anchors fit, and draws its boxes and augmented samples.
+It exits with 2 where train would refuse the dataset.
+
+  yolov5-lit inspect data.path=my_set
+  yolov5-lit inspect data.path=my_set model=yolov5n hyp=scratch_high data.image_size=320
+
+It takes train's settings.""",
+    "ablate": """\
+Trains a baseline and variants over several seeds, and reports whether each change helps.
+The same command again carries on, and trains only what is missing.
+
+  yolov5-lit ablate variants=[spp,focus,no_mosaic] seeds=[0,1,2,3,4] model=yolov5n hyp=fast data.path=my_set
+  yolov5-lit ablate variants=[relu,relu+no_ema] seconds_per_run=600 parallel=4 output_dir=runs/study
+  yolov5-lit ablate study=my_study.yaml
+
+  variants=   names of ablations; a+b combines two
+  also        seeds datasets margin seconds_per_run, and all of train's settings""",
+    "report": """\
+Compares finished runs. Runs that differ only in their seed count as one variant; the first is the baseline.
+
+  yolov5-lit report runs=[runs/a,runs/b,runs/c,runs/d]
+  yolov5-lit report runs=[runs/my_sweep] baseline=model=yolov5s margin=0.005 output_dir=runs/my_report""",
+    "tune": """\
+Searches hyperparameters, and writes the best as a recipe for hyp=.
+The same command again carries on, also from several workers at once.
+
+  yolov5-lit tune sampler=tpe trials=50 model=yolov5n hyp=fast data.path=my_set output_dir=runs/search
+  yolov5-lit tune sampler=evolution trials=300 space=my_space.yaml data.path=my_set
+  yolov5-lit train hyp=runs/search/best.yaml data.path=my_set
+
+It takes train's settings too.""",
+}

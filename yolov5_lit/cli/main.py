@@ -1,0 +1,86 @@
+"""`yolov5-lit COMMAND key=value ...`. Nothing heavy is imported until a command needs it."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolov5_lit.cli.help import COMMANDS, OVERVIEW
+from yolov5_lit.errors import RunFailedError, UserError, did_you_mean
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    try:
+        _dispatch(list(sys.argv[1:] if words is None else words))
+    except UserError as error:
+        _exit(2, f"error: {error}")
+    except RunFailedError as error:
+        _exit(1, f"failed: {error}")
+    except (PermissionError, FileExistsError, FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+        _exit(2, f"error: {error.filename}: {error.strerror}.")
+    except OSError as error:  # such as a full disk
+        _exit(1, f"failed: {error}")
+    except KeyboardInterrupt:
+        _exit(130, "Interrupted.")
+
+
+def _exit(code: int, message: str) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(code)
+
+
+def _dispatch(words: list[str]) -> None:
+    if not words or words[0] in ("-h", "--help"):
+        print(OVERVIEW)
+        return
+    command = words[0]
+    if command not in COMMANDS:
+        raise UserError(f"There is no command '{command}'.{did_you_mean(command, COMMANDS)} See yolov5-lit --help.")
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("-c", "--cfg", choices=["job"])
+    parser.add_argument("-cd", "--config-dir", type=Path)
+    try:
+        options, settings = parser.parse_known_args(words[1:])
+    except argparse.ArgumentError as error:
+        raise UserError(f"{error}.") from error
+    if options.help:
+        print(COMMANDS[command])
+        return
+
+    from yolov5_lit.config import overrides, sources
+
+    if options.config_dir:
+        if not options.config_dir.is_dir():
+            raise UserError(f"--config-dir: {options.config_dir} is not a folder.")
+        os.environ[sources.USER_CONF] = str(options.config_dir.resolve())
+    parsed = overrides.parse(settings, sweep=options.multirun)
+    module = importlib.import_module(f"yolov5_lit.cli.{command}")
+    _set_up_messages()
+    action = "show" if options.cfg else "sweep" if options.multirun else "run"
+    if not hasattr(module, action):
+        raise UserError(f"{command} does not take {'--cfg' if options.cfg else '-m'}.")
+    getattr(module, action)(parsed)
+
+
+class _Printer(logging.Handler):
+    """Looks `sys.stdout` up each time, since the progress bar replaces it to keep lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), flush=True)
+
+
+def _set_up_messages() -> None:
+    ours = logging.getLogger("yolov5_lit")
+    ours.handlers, ours.propagate = [_Printer()], False
+    ours.setLevel(logging.INFO)
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    # Lightning's advice on workers, modes and logging does not know how this module does them.
+    warnings.filterwarnings("ignore", module=r"lightning\.")
+    warnings.filterwarnings("ignore", message=r"This DataLoader will create|Glyph \d+|Image size .* decompression")

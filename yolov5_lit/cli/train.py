@@ -1,0 +1,53 @@
+"""The `train` command."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolov5_lit.cli.printing import print_config
+from yolov5_lit.config.overrides import Override, take
+from yolov5_lit.config.sources import allow_imports_from_working_folder
+from yolov5_lit.config.sweeps import run_training_sweep
+from yolov5_lit.config.training import Training
+from yolov5_lit.config.training_config import compose_training, stored_config
+from yolov5_lit.errors import UserError
+from yolov5_lit.training.processes import end_with_parent
+from yolov5_lit.training.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+sweep = run_training_sweep
+
+
+def show(overrides: Sequence[Override]) -> None:
+    print_config(compose_training(overrides))
+
+
+def run(overrides: Sequence[Override]) -> None:
+    end_with_parent()
+    if any(each.key == "hydra/launcher" for each in overrides):
+        raise UserError("A launcher runs sweeps: add -m.")
+    given, rest = take(overrides, "resume")
+    folder = given.get("resume")
+    if folder is None:
+        config = compose_training(rest)
+        is_requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+        if not (is_requeued and config.output_dir and RunFolder(Path(config.output_dir)).exists):
+            Training(config).run()
+            return
+        folder = config.output_dir
+
+    path = Path(folder).expanduser()
+    stored = RunFolder(path.parent if path.is_file() else path)
+    allow_imports_from_working_folder()
+    elsewhere, rest = take(rest, "output_dir")
+    if elsewhere and Path(elsewhere["output_dir"]).resolve() != stored.path.resolve():
+        raise UserError("A run resumes in its own folder: leave out output_dir.")
+    config = stored_config(stored, rest)
+    if stored.status == "finished":
+        log.info(
+            "%s is finished already, so there is nothing to resume. Its weights: %s", stored.path, stored.best_weights
+        )
+    else:
+        Training(config, stored).run()

@@ -1,0 +1,72 @@
+"""The `val` command."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from yolov5_lit.cli.printing import print_config, print_table
+from yolov5_lit.config.composing import compose_config
+from yolov5_lit.config.multirun import expand_sweep
+from yolov5_lit.config.overrides import Override, take
+from yolov5_lit.config.schema import ValConfig
+from yolov5_lit.config.sweeps import job_names
+from yolov5_lit.config.trainer import starts_ranks
+from yolov5_lit.config.validation import Validation
+from yolov5_lit.errors import UserError
+from yolov5_lit.training.processes import end_with_parent
+from yolov5_lit.training.run_folder import output_folder, require_unused
+
+log = logging.getLogger(__name__)
+
+
+def show(overrides: Sequence[Override]) -> None:
+    print_config(compose_config("val", ValConfig, overrides))
+
+
+def run(overrides: Sequence[Override]) -> None:
+    end_with_parent()
+    config = compose_config("val", ValConfig, overrides)
+    _score(Validation(config), config.output_dir)
+
+
+def sweep(overrides: Sequence[Override]) -> None:
+    given, overrides = take(overrides, "output_dir")
+    jobs = expand_sweep("val", ValConfig, overrides)
+    configs = [compose_config("val", ValConfig, job) for job in jobs]
+    folder = output_folder("val", given.get("output_dir"))
+    for name, config in zip(job_names(jobs), configs, strict=True):
+        validation = Validation(config)
+        if starts_ranks(validation.trainer):
+            raise UserError("val -m runs on one device: leave out trainer.devices.")
+        log.info("\n%s", name)
+        _score(validation, str(folder / name))
+
+
+def _score(validation: Validation, output_dir: str | None) -> None:
+    if validation.trainer.is_global_zero:
+        if output_dir:
+            require_unused(Path(output_dir).expanduser())
+        validation.introduce()
+    if scores := validation.run():
+        folder = output_folder("val", output_dir)
+        validation.write(scores, folder)
+        _summarise(scores)
+        log.info("Scores, predictions and plots: %s", folder)
+
+
+def _summarise(scores: dict[str, Any]) -> None:
+    analysis = scores["analysis"]
+    point = analysis["operating_point"]
+    rows = [["all", scores["map"], scores["map50"], point["precision"], point["recall"]]]
+    for name, ap in scores["per_class"].items():
+        if ap is not None:
+            own = point["per_class"][name]
+            rows.append([name, ap, scores["per_class_map50"][name], own["precision"], own["recall"]])
+    print_table(["class", "AP", "AP50", "precision", "recall"], rows)
+    log.info("Precision and recall are at score %.3f and IoU 0.5, where F1 is best.", point["score"])
+    sizes = {size: scores[f"map_{size}"] for size in ("small", "medium", "large")}
+    log.info("AP by size: %s", ", ".join(f"{size} {ap:.3f}" for size, ap in sizes.items() if ap is not None))
+    if analysis["map_interval"]:
+        log.info("AP on other images like these: %.3f to %.3f (95%%)", *analysis["map_interval"])
+    log.info("AP50 lost to: %s", ", ".join(f"{kind} {lost or 0:.3f}" for kind, lost in analysis["errors"].items()))

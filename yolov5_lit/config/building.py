@@ -1,0 +1,79 @@
+"""From a config to the objects that it describes."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from lightning import Trainer
+
+from yolov5_lit.config.schema import TrainConfig, ValConfig
+from yolov5_lit.evaluation.coco import densest_image
+from yolov5_lit.models.build import build_detector
+from yolov5_lit.models.detector import Detector
+from yolov5_lit.parts import ANY_MODULE
+from yolov5_lit.training.datamodule import DetectionDataModule
+from yolov5_lit.training.module import DetectionModule
+
+log = logging.getLogger(__name__)
+
+TRUST_CONFIG = (ANY_MODULE,)  # unlike a weights file, a config is the user's own words
+
+
+def build_data(config: TrainConfig) -> DetectionDataModule:
+    return DetectionDataModule(
+        **asdict(config.data), augmentation=config.hyp, letterbox=config.letterbox, seed=config.seed, trust=TRUST_CONFIG
+    )
+
+
+def build_model(config: TrainConfig, names: Sequence[str]) -> Detector:
+    detector = build_detector(config.model, names, seed=config.seed, trust=TRUST_CONFIG)
+    detector.check_image_size(config.data.image_size)
+    return detector
+
+
+def build_module(config: TrainConfig, detector: Detector) -> DetectionModule:
+    module = DetectionModule(
+        detector,
+        optimisation=config.hyp,
+        loss_settings=config.hyp,
+        nms=config.nms,
+        max_detections=config.score.max_detections,
+        compile=config.compile,
+        seed=config.seed,
+        trust=TRUST_CONFIG,
+    )
+    module.prepare_loss(config.data.image_size)
+    return module
+
+
+def protocol(config: ValConfig, data: DetectionDataModule, trainer: Trainer) -> dict[str, Any]:
+    """All that a score depends on besides the weights."""
+    return {
+        "split": "train" if data.score_training_images else data.split,
+        "images": len(data.scored_split),
+        "data_fingerprint": data.scored_split.fingerprint(),
+        "image_size": data.image_size,
+        "precision": trainer.precision,
+        "letterbox": asdict(config.letterbox),
+        "nms": asdict(config.nms),
+        "max_detections": config.score.max_detections,
+    }
+
+
+def log_data(config: ValConfig, data: DetectionDataModule) -> None:
+    dataset = data.dataset
+    splits = ", ".join(f"{name} {len(split):,}" for name, split in dataset.splits.items())
+    source = config.data.path or "the built-in generated shapes"
+    log.info("Data: %s (%s layout, %d classes; images: %s)", source, dataset.layout, len(data.names), splits)
+    for note in data.notes:
+        log.info("  %s", note)
+    limit, boxes = config.score.max_detections, config.nms.max_boxes
+    of_one_class, in_all = densest_image(data.ground_truth), int(np.bincount(data.ground_truth.image).max())
+    if of_one_class > limit or in_all > boxes:
+        log.warning(
+            "  An image has %d objects, and one %d of one class, but the score counts at most nms.max_boxes=%d and "
+            "score.max_detections=%d. Raise them, or the rest count as missed.",
+            *(in_all, of_one_class, boxes, limit),
+        )

@@ -1,0 +1,148 @@
+"""From overrides to a checked, typed config. Precedence: model, hyp, experiment, ablation, command line."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, fields
+from itertools import combinations
+from typing import Any, TypeVar
+
+import hydra
+import msgspec
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from yolov5_lit.config.common import Common
+from yolov5_lit.config.overrides import Override, as_list
+from yolov5_lit.config.sources import CONF, GROUPS, allow_imports_from_working_folder, register_user_configs
+from yolov5_lit.errors import UserError, did_you_mean
+
+Config = TypeVar("Config", bound=Common)
+
+# `${when:${weights},a,b}` is a if there are weights, and b if not.
+OmegaConf.register_new_resolver("when", lambda test, yes, no: yes if test else no, replace=True)
+
+
+def compose_config(command: str, schema: type[Config], overrides: Sequence[Override]) -> Config:
+    """Composes `conf/COMMAND.yaml`."""
+    allow_imports_from_working_folder()
+    overrides = prepared(command, schema, overrides)
+    values = {each.key: each.value for each in overrides if each.prefix != "~"}
+    part_arguments = [each for each in overrides if _is_part_argument(each.key)]
+    with explained(schema), _hydra():
+        _refuse_conflicts(as_list(values.get("ablation")))
+        words = [str(each) for each in overrides if each not in part_arguments]
+        composed = hydra.compose(command, words, return_hydra_config=True)
+        picked = {**composed.hydra.runtime.choices, **values}
+        composed.choices = {group: "+".join(as_list(picked[group])) for group in GROUPS if picked.get(group)}
+        plain: Any = OmegaConf.to_container(OmegaConf.masked_copy(composed, _names(schema)), resolve=True)
+    for key in (each.key for each in part_arguments):
+        _, part, argument = key.split(".", 2)
+        if part not in plain.get("model", {}):
+            raise UserError(f"There is no setting 'model.{part}'.{did_you_mean(part, plain.get('model', {}))}")
+        if not isinstance(plain["model"][part], dict):
+            plain["model"][part] = {"_target_": plain["model"][part]}
+        plain["model"][part][argument] = values.get(key)
+    return typed(plain, schema)
+
+
+def typed(plain: Mapping[str, Any], schema: type[Config]) -> Config:
+    try:
+        return msgspec.convert(plain, schema)
+    except msgspec.ValidationError as error:
+        raise UserError(f"A setting is wrong: {str(error).replace('$.', '')}.") from error
+
+
+def prepared(command: str, schema: type[Common], overrides: Sequence[Override]) -> list[Override]:
+    """Registers all that Hydra will look for, checks the keys, and lets Lightning's own names do without a `+`."""
+    ConfigStore.instance().store(f"{command}_schema", schema)
+    keys = {*_keys(schema), *GROUPS}
+    result = []
+    for override in register_user_configs(list(overrides)):
+        key = override.key
+        if key in ("hydra.launcher", "hydra.sweeper") or key in ("trainer", "nms", "letterbox", "score"):
+            right = f"{key.replace('.', '/')}={override.text}" if "." in key else f"{key}.NAME=VALUE"
+            raise UserError(f"{override} would replace a whole group of settings. Write {right}.")
+        is_open = (key.startswith("trainer.") and "trainer" in keys) or (_is_part_argument(key) and "model" in keys)
+        if key not in keys and not is_open and not key.startswith(("hydra.", "hydra/", "data.image_sets.")):
+            raise UserError(f"{command} has no setting '{key}'.{_nearest(key, keys)}")
+        if override.prefix != "~" and key not in GROUPS and not key.startswith("hydra"):
+            override = override._replace(prefix="++" if is_open else "")
+        result.append(override)
+    return result
+
+
+@contextmanager
+def explained(schema: type[Common]) -> Iterator[None]:
+    """Turns what Hydra and OmegaConf raise into one message."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__ or error.__context__ or error
+        lines = [str(each).strip().splitlines()[0] for each in dict.fromkeys([error, cause])]
+        if unknown := re.search(r"Key '(.*?)' not in", str(cause)):
+            source = re.match(r"In '(.*?)'", str(error))
+            where = f"{source[1]}: " if source else ""
+            raise UserError(
+                f"{where}there is no setting '{unknown[1]}'.{_nearest(unknown[1], _keys(schema))}"
+            ) from error
+        raise UserError(": ".join(lines)) from error
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat = {}
+    for key, value in settings.items():
+        flat |= (
+            flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
+        )
+    return flat
+
+
+def _hydra() -> Any:
+    if GlobalHydra.instance().is_initialized():
+        return nullcontext()
+    return hydra.initialize_config_dir(str(CONF), version_base="1.3")
+
+
+def _names(schema: type[Common]) -> list[str]:
+    return [each.name for each in fields(schema)]
+
+
+def _keys(schema: type[Common]) -> list[str]:
+    return [*_names(schema), *flattened(asdict(schema()))]
+
+
+def _nearest(key: str, keys: Collection[str]) -> str:
+    """The nearest spelling, also of a right name in the wrong place, such as `lr0` for `hyp.lr0`."""
+    keys = sorted({*keys, *(["trainer.max_epochs", "trainer.devices", "trainer.precision"] * ("trainer" in keys))})
+    by_ending = {each.rpartition(".")[2]: each for each in keys}
+    endings = difflib.get_close_matches(key.rpartition(".")[2], by_ending, n=1, cutoff=0.7)
+    return did_you_mean(key, keys) if not endings else f" Did you mean '{by_ending[endings[0]]}'?"
+
+
+def _is_part_argument(key: str) -> bool:
+    return key.startswith("model.") and key.count(".") > 1
+
+
+def _refuse_conflicts(ablations: Sequence[str]) -> None:
+    """Two ablations conflict if they give one setting different values."""
+    if len(ablations) < 2:
+        return
+    changes = {}
+    for name in ablations:
+        alone: Any = OmegaConf.to_container(hydra.compose(f"ablation/{name}"))
+        for part, value in alone.get("model", {}).items():  # `pooling: spp` is short for `pooling: {_target_: spp}`
+            alone["model"][part] = {"_target_": value} if isinstance(value, str) and part != "name" else value
+        changes[name] = flattened(alone)
+    for (first, one), (second, other) in combinations(changes.items(), 2):
+        for key in one.keys() & other.keys():
+            if one[key] != other[key]:
+                raise UserError(
+                    f"The ablations {first} and {second} conflict: one sets {key.removesuffix('._target_')} to "
+                    f"{one[key]}, the other to {other[key]}."
+                )

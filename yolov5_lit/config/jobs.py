@@ -1,0 +1,125 @@
+"""Runs many trainings. Each is first written down as a run folder, so a job anywhere is just `train resume=FOLDER`."""
+
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from pathlib import Path
+from queue import SimpleQueue
+
+import torch
+
+from yolov5_lit import hardware
+from yolov5_lit.config.multirun import launch
+from yolov5_lit.config.overrides import Override, quoted
+from yolov5_lit.config.schema import TrainConfig
+from yolov5_lit.config.sources import allow_imports_from_working_folder
+from yolov5_lit.config.trainer import starts_ranks
+from yolov5_lit.config.training import Training
+from yolov5_lit.config.training_config import compose, differences, stored_config
+from yolov5_lit.errors import RunFailedError, UserError
+from yolov5_lit.training.processes import end_with_parent
+from yolov5_lit.training.run_folder import RunFolder, locked, output_folder
+
+log = logging.getLogger(__name__)
+
+
+def train(*settings: str | TrainConfig) -> RunFolder:
+    """Trains from Python, on overrides or on a config from `compose`. The same call again finds the run it made."""
+    config = settings[0] if settings and isinstance(settings[0], TrainConfig) else compose(*map(str, settings))
+    run = plan_run(config, Path(config.output_dir).expanduser() if config.output_dir else output_folder("train", None))
+    carry_on(run)
+    return run
+
+
+def plan_run(config: TrainConfig, folder: Path, group: str | None = None) -> RunFolder:
+    """Writes a run down without starting it. If the folder holds that very run already, only circumstances change."""
+    config = replace(config, output_dir=str(folder), logger=replace(config.logger, group=config.logger.group or group))
+    run = RunFolder(folder)
+    if run.exists and (changed := differences(stored_config(run), config)):
+        key, (old, new) = next(iter(changed.items()))
+        raise UserError(f"{folder} holds another run: {key} is {old} there, not {new}. Choose another output_dir.")
+    if run.status != "finished":
+        with locked(folder):
+            run.write_config(asdict(config))
+    return run
+
+
+def carry_on(run: RunFolder) -> None:
+    """Brings a planned or broken run to its end."""
+    if run.status == "finished":
+        return
+    allow_imports_from_working_folder()
+    training = Training(stored_config(run), run)
+    if starts_ranks(training.trainer):  # they would repeat this process's whole command, sweep and all
+        _in_own_process(run)
+    else:
+        training.run()
+
+
+def run_jobs(runs: Sequence[RunFolder], parallel: int = 1, launcher: Sequence[Override] = ()) -> None:
+    """One job's failure does not stop the others: afterwards, each run's `status` says how it went."""
+    waiting = [run for run in runs if run.status != "finished"]
+    if len(waiting) < len(runs):
+        log.info("%d of %d runs are finished already.", len(runs) - len(waiting), len(runs))
+    if waiting and launcher:
+        launch(_attempt, [run.path.resolve() for run in waiting], launcher)
+    elif parallel > 1:
+        _side_by_side(waiting, parallel)
+    else:
+        for number, run in enumerate(waiting, start=1):
+            log.info("\nJob %d of %d", number, len(waiting))
+            _attempt(run.path)
+
+
+def _attempt(folder: Path) -> None:
+    run = RunFolder(folder)
+    try:
+        carry_on(run)
+    except Exception as error:
+        log.error("%s failed: %s", folder, error, exc_info=not isinstance(error, UserError | RunFailedError))
+        run.note_failure(error)
+
+
+def _side_by_side(runs: Sequence[RunFolder], parallel: int) -> None:
+    """Each job gets an equal share of the cores. The GPUs are dealt out in turn, so several jobs may share one."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",") if visible else [str(index) for index in range(torch.cuda.device_count())]
+    slots: SimpleQueue[int] = SimpleQueue()
+    for slot in range(parallel):
+        slots.put(slot)
+
+    def work(run: RunFolder) -> None:
+        slot, cores = slots.get(), str(max(hardware.usable_cores() // parallel, 1))
+        share = {"OMP_NUM_THREADS": cores, hardware.CORES: cores}
+        if gpus:
+            devices = stored_config(run).trainer.get("devices")
+            count = devices if isinstance(devices, int) and devices > 0 else 1
+            share["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[(slot * count + i) % len(gpus)] for i in range(count))
+        try:
+            _in_own_process(run, share, quiet=True)
+            log.info("Finished %s", run.path)
+        except RunFailedError as error:
+            log.error("%s failed: %s", run.path, error)
+            run.note_failure(error)
+        slots.put(slot)
+
+    pool = ThreadPoolExecutor(parallel)
+    try:
+        list(pool.map(work, runs))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, start no more
+
+
+def _in_own_process(run: RunFolder, environment: dict[str, str] | None = None, quiet: bool = False) -> None:
+    end_with_parent()
+    command = [sys.executable, "-m", "yolov5_lit", "train", f"resume={quoted(run.path)}"]
+    log_file = run.path / "train.log"
+    with log_file.open("ab") if quiet else nullcontext() as output:
+        code = subprocess.run(command, env=os.environ | (environment or {}), stdout=output, stderr=output).returncode
+    if code:
+        raise RunFailedError(run.record().get("error") or f"Exit code {code}." + f" See {log_file}." * quiet)

@@ -1,0 +1,65 @@
+"""What `train` and `val` can be told. Defaults live in the classes that use them; `conf/` holds only what differs."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field, make_dataclass
+from typing import Any
+
+from yolov5_lit.config.common import Common
+from yolov5_lit.data.augment.settings import Augmentation
+from yolov5_lit.errors import require_choice, require_range
+from yolov5_lit.losses.compute_loss import LossSettings
+from yolov5_lit.models.spec import ModelSpec
+from yolov5_lit.ops.letterbox import Letterbox
+from yolov5_lit.ops.nms import NMS
+from yolov5_lit.optim.settings import Optimisation
+from yolov5_lit.training.datamodule import DetectionDataModule
+from yolov5_lit.training.scoring import Scoring
+from yolov5_lit.training.tracking import Tracking
+
+
+def _arguments_of(constructor: Callable[..., Any], name: str) -> Any:
+    """A dataclass of the arguments before the `*`, so that their defaults need not be written again."""
+    parameters = inspect.signature(constructor).parameters.values()
+    columns = [(each.name, each.annotation, each.default) for each in parameters if each.kind != each.KEYWORD_ONLY]
+    return make_dataclass(name, columns, namespace={"__module__": __name__})
+
+
+Data: Any = _arguments_of(DetectionDataModule, "Data")
+
+
+@dataclass
+class Recipe(Augmentation, LossSettings, Optimisation):
+    """What `hyp=` picks, as one flat list under the names that YOLOv5's users know."""
+
+    def __post_init__(self) -> None:
+        for part in (Optimisation, LossSettings, Augmentation):
+            part.__post_init__(self)
+
+
+@dataclass
+class ValConfig(Common):
+    data: Data = field(default_factory=Data)
+    split: str = "val"
+    letterbox: Letterbox = field(default_factory=Letterbox)
+    nms: NMS = field(default_factory=NMS)
+    score: Scoring = field(default_factory=Scoring)
+    trainer: dict[str, Any] = field(default_factory=dict)  # arguments of Lightning's Trainer
+
+    def __post_init__(self) -> None:
+        require_choice("split", self.split, ["val", "test", "train"])
+
+
+@dataclass
+class TrainConfig(ValConfig):
+    model: ModelSpec = field(default_factory=ModelSpec)
+    hyp: Recipe = field(default_factory=Recipe)
+    seed: int = 0
+    compile: bool | None = None  # null: where it repays the wait
+    logger: Tracking = field(default_factory=Tracking)
+    parallel: int = 1  # jobs of a sweep or study that run side by side
+
+    def __post_init__(self) -> None:
+        require_choice("In training, split", self.split, ["val"])
+        require_range("seed", self.seed, 0, 2**32 - 1)
+        require_range("parallel", self.parallel, 1)

@@ -1,0 +1,76 @@
+"""Where configs come from: our `conf/`, the user's own `conf/`, and YAML files named on the command line."""
+
+import os
+import sys
+from pathlib import Path
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from yolov5_lit.config.overrides import Override, as_list, quoted
+from yolov5_lit.errors import UserError, did_you_mean
+from yolov5_lit.files import read_yaml
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
+GROUPS = ("model", "hyp", "data", "logger", "experiment", "debug", "ablation")
+USER_CONF = "YOLOV5_LIT_CONFIG_DIR"
+_WHOLE_CONFIG_GROUPS = ("experiment", "debug", "ablation")
+
+
+def allow_imports_from_working_folder() -> None:
+    """As `python -m` does, but last, so that a user's `random.py` hides nothing."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def register_user_configs(overrides: list[Override]) -> list[Override]:
+    """Makes the user's files known to Hydra, and returns the overrides with each file's path replaced by its name."""
+    folder = Path(os.environ.get(USER_CONF, "conf"))
+    options = {group: {file.stem for file in (CONF / group).glob("*.yaml")} for group in GROUPS}
+    for group in GROUPS:
+        for file in sorted((folder / group).glob("*.yaml")):
+            if file.stem not in options[group]:
+                options[group].add(_register(group, file, file.stem))
+            elif file.read_bytes() != (CONF / group / file.name).read_bytes():
+                raise UserError(f"{file} has the name of a built-in {group}, which would hide it. Rename the file.")
+
+    def known(group: str, name: object) -> str:
+        if str(name).endswith((".yaml", ".yml")):
+            file = Path(str(name)).expanduser()
+            return _register(group, file, f"{file.stem}-file")
+        if name not in options[group] and f"{name}.yaml" not in ConfigStore.instance().repo.get(group, {}):
+            hint = f" A dataset is given as data.path={name}." if group == "data" else ""
+            listing = did_you_mean(str(name), options[group]) or f" There are: {', '.join(sorted(options[group]))}."
+            raise UserError(f"There is no {group} '{name}'.{listing}{hint}")
+        return str(name)
+
+    result = []
+    for override in overrides:
+        if override.key in GROUPS and override.prefix != "~" and "glob(" not in override.text:
+            choices = [[known(override.key, name) for name in as_list(value)] for value in override.values]
+            override = Override("", override.key, ",".join(map(_as_choice, choices)))
+        result.append(override)
+    return result
+
+
+def _as_choice(names: list[str]) -> str:
+    texts = [name if name.isascii() and name.replace("-", "_").isidentifier() else quoted(name) for name in names]
+    return texts[0] if len(texts) == 1 else f"[{','.join(texts)}]"
+
+
+def _register(group: str, file: Path, name: str) -> str:
+    read_yaml(file)  # for its limits and messages
+    try:
+        node = OmegaConf.load(file)
+    except (OmegaConfBaseException, YAMLError, UnicodeDecodeError, OSError) as error:
+        raise UserError(f"{file}: {' '.join(str(error).split())}") from error
+    if not isinstance(node, DictConfig):
+        raise UserError(f"{file} must hold settings as `key: value` lines.")
+    if group == "data" and "train" in node:
+        raise UserError(f"{file} describes a dataset. Give it as data.path={file}.")
+    is_whole = group in _WHOLE_CONFIG_GROUPS or b"@package _global_" in file.read_bytes()
+    ConfigStore.instance().store(f"{name}.yaml", node, group=group, package="_global_" if is_whole else group)
+    return name

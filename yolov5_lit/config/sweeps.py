@@ -1,0 +1,89 @@
+"""`-m`: one job for each combination of the swept values, each in a folder named after them."""
+
+import csv
+import io
+import json
+import logging
+import re
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolov5_lit.config.jobs import plan_run, run_jobs
+from yolov5_lit.config.multirun import expand_sweep, without_launcher
+from yolov5_lit.config.overrides import Override, as_list, take
+from yolov5_lit.config.schema import TrainConfig
+from yolov5_lit.config.training import check_settings
+from yolov5_lit.config.training_config import compose_training, differences, stored_config
+from yolov5_lit.errors import RunFailedError
+from yolov5_lit.files import write_text
+from yolov5_lit.training.run_folder import RunFolder, output_folder
+
+log = logging.getLogger(__name__)
+
+_STATUS_FILE = "sweep.csv"
+
+
+def folder_name(text: str) -> str:
+    """Safe on every system, and different for different texts."""
+    name = re.sub(r"[^\w=+,.-]+", "_", text).lstrip(".-+=")
+    return (
+        name if name == text and 0 < len(name) <= 80 else f"{name[-70:].lstrip('.-+=')}_{zlib.crc32(text.encode()):08x}"
+    )
+
+
+def job_names(jobs: Sequence[Sequence[Override]]) -> list[str]:
+    """Such as `model=yolov5n,seed=1`: the settings that are not the same in all jobs."""
+    names = []
+    for job in jobs:
+        swept = [each for each in job if not all(each in other for other in jobs)]
+        values = [f"{each.key}={'+'.join(map(str, as_list(each.value))) or 'none'}" for each in swept]
+        names.append(folder_name(",".join(values) or "job"))
+    return names
+
+
+def run_training_sweep(overrides: Sequence[Override]) -> None:
+    overrides, launcher = without_launcher(overrides)
+    given, overrides = take(overrides, "output_dir")
+    jobs = expand_sweep("train", TrainConfig, overrides)
+    configs = [compose_training(job) for job in jobs]
+    for config in configs:
+        check_settings(config)
+
+    wanted = given.get("output_dir")
+    carries_on = wanted and (Path(wanted).expanduser() / _STATUS_FILE).exists()
+    folder = Path(wanted).expanduser() if carries_on else output_folder("train", wanted)
+    earlier = {run.path: stored_config(run) for run in runs_in(folder)}
+    _write_statuses(folder)
+    runs = {}
+    for name, config in zip(job_names(jobs), configs, strict=True):
+        # A job is known by its settings, since its name changes when the sweep grows by a key.
+        path = next((path for path, other in earlier.items() if not differences(config, other)), folder / name)
+        runs[path] = plan_run(config, path, group=folder.resolve().name)
+    try:
+        run_jobs(list(runs.values()), configs[0].parallel, launcher)
+    finally:
+        log.info("\n%s", _write_statuses(folder))
+    log.info("Compare them: yolov5-lit report runs=[%s]", folder)
+    if failed := [run for run in runs.values() if run.status != "finished"]:
+        raise RunFailedError(
+            f"{len(failed)} of {len(runs)} jobs did not finish. To retry them, add output_dir={folder}."
+        )
+
+
+def runs_in(folder: Path) -> list[RunFolder]:
+    return [RunFolder(file.parent) for file in sorted(folder.glob("*/config.yaml"))]
+
+
+def _write_statuses(folder: Path) -> str:
+    """Writes `sweep.csv`, and returns the same as lines to print."""
+    rows = []
+    for run in runs_in(folder):
+        scores = json.loads(run.scores.read_bytes()) if run.status == "finished" else {}
+        rows.append([run.path.name, run.status, scores.get("map"), scores.get("map50")])
+    table = io.StringIO()
+    csv.writer(table).writerows([["run", "status", "map", "map50"], *rows])
+    write_text(folder / _STATUS_FILE, table.getvalue())
+    return "\n".join(
+        f"{status:9} {'        ' if ap is None else f'AP {ap:.3f}'}  {name}" for name, status, ap, _ in rows
+    )

@@ -1,0 +1,94 @@
+"""From the `trainer.*` settings to a Lightning Trainer."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from yolov5_lit import hardware
+from yolov5_lit.errors import UserError, did_you_mean, require_range
+from yolov5_lit.training.processes import KeepSigterm
+from yolov5_lit.training.recorder import SafeCheckpointIO
+
+_DEFAULTS = {"num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 1}
+_SET_ELSEWHERE = {
+    "accumulate_grad_batches": "Set hyp.nominal_batch_size.",
+    "gradient_clip_val": "Set hyp.clip_norm.",
+    "gradient_clip_algorithm": "Set hyp.clip_norm.",
+    "logger": "Choose logger=wandb or logger=tensorboard.",
+    "default_root_dir": "Set output_dir.",
+    "overfit_batches": "Choose debug=overfit.",
+    **dict.fromkeys(
+        ["callbacks", "plugins", "enable_checkpointing", "barebones"],
+        "For that, put DetectionModule into a Trainer of your own.",
+    ),
+}
+
+
+def build_trainer(settings: Mapping[str, Any], callbacks: list[Callback]) -> Trainer:
+    known = inspect.signature(Trainer).parameters
+    for key in settings:
+        if key in _SET_ELSEWHERE:
+            raise UserError(f"trainer.{key} cannot be set here. {_SET_ELSEWHERE[key]}")
+        if key not in known:
+            raise UserError(f"Lightning's Trainer has no setting '{key}'.{did_you_mean(key, known)}")
+    if not isinstance(epochs := settings.get("max_epochs", 1), int):
+        raise UserError(f"trainer.max_epochs is {epochs}, but must be a whole number.")
+    require_range("trainer.max_epochs", epochs, 1)
+
+    environment, launched = _cluster()
+    arguments = _DEFAULTS | launched | {key: value for key, value in settings.items() if value is not None}
+    device = _device(arguments.get("accelerator", "auto"))
+    arguments["precision"] = hardware.choose_precision(arguments.get("precision", "auto"), device)
+    if arguments.get("sync_batchnorm") and device.type != "cuda":
+        raise UserError("trainer.sync_batchnorm needs GPUs.")
+    if device.type == "cuda" and not arguments.get("deterministic"):
+        arguments.setdefault("benchmark", True)
+    arguments["enable_progress_bar"] = any(isinstance(each, ProgressBar) for each in callbacks)
+    arguments["enable_checkpointing"] = any(isinstance(each, Checkpoint) for each in callbacks)
+
+    def build(**changes: Any) -> Trainer:
+        plugins = [SafeCheckpointIO(), environment]
+        return Trainer(**arguments | changes, logger=False, callbacks=[*callbacks, KeepSigterm()], plugins=plugins)
+
+    try:
+        trainer = build()
+        if trainer.world_size > 1 and arguments.get("strategy", "auto") in ("auto", "ddp"):
+            # Looking for unused parameters also stops DDP from regrouping its gradients after the first step, which
+            # would make a resumed run add them up in another order. Only a CPU repeats itself to the bit anyway.
+            trainer = build(strategy=DDPStrategy(broadcast_buffers=False, find_unused_parameters=device.type == "cpu"))
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
+        raise UserError(f"trainer: {' '.join(str(error).split())}") from error
+    return trainer
+
+
+def starts_ranks(trainer: Trainer) -> bool:
+    """Whether Lightning will start further ranks, which it does by running this process's command line again."""
+    environment = getattr(trainer.strategy, "cluster_environment", None)
+    return trainer.world_size > 1 and environment is not None and not environment.creates_processes_externally
+
+
+def _cluster() -> tuple[Any, dict[str, int]]:
+    """Who starts the ranks, and the devices and nodes that they have started."""
+    if TorchElasticEnvironment.detect():
+        devices = int(os.environ["LOCAL_WORLD_SIZE"])
+        return TorchElasticEnvironment(), {"devices": devices, "num_nodes": int(os.environ["WORLD_SIZE"]) // devices}
+    if SLURMEnvironment.detect() and (tasks := int(os.environ["SLURM_NTASKS"])) > 1:
+        nodes = int(os.environ.get("SLURM_NNODES", 1))
+        # A requeued job resumes from `last.ckpt`, so Lightning's own checkpoint in mid-epoch is not wanted.
+        return SLURMEnvironment(auto_requeue=False), {"devices": tasks // nodes, "num_nodes": nodes}
+    return LightningEnvironment(), {"devices": 1}
+
+
+def _device(accelerator: str) -> torch.device:
+    if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda")
+    uses_mps = accelerator in ("auto", "gpu", "mps") and torch.backends.mps.is_available()
+    return torch.device("mps" if uses_mps else "cpu")

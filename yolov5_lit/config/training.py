@@ -1,0 +1,163 @@
+"""Carries out one training run, from its start or from its last checkpoint."""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from lightning import Callback
+
+from yolov5_lit import hardware
+from yolov5_lit.config import building
+from yolov5_lit.config.composing import flattened
+from yolov5_lit.config.schema import TrainConfig
+from yolov5_lit.config.trainer import build_trainer
+from yolov5_lit.errors import UserError
+from yolov5_lit.files import write_text
+from yolov5_lit.inference.predictor import Predictor
+from yolov5_lit.inference.result import Result
+from yolov5_lit.models.cost import count_parameters
+from yolov5_lit.plots.boxes import batch_picture, save_picture
+from yolov5_lit.plots.gallery import Found, gallery
+from yolov5_lit.training.progress import RunProgress
+from yolov5_lit.training.provenance import provenance
+from yolov5_lit.training.recorder import RunRecorder
+from yolov5_lit.training.run_folder import RunFolder, locked, new_folder, require_unused
+from yolov5_lit.training.tracking import WandbRun, tracked
+from yolov5_lit.weights.loading import load_weights
+from yolov5_lit.weights.transfer import transfer
+
+log = logging.getLogger(__name__)
+
+_SAMPLE_IMAGES = 12
+
+
+class Training:
+    """Building one checks every setting and the data, and writes nothing. With `run`, that run is carried on."""
+
+    def __init__(self, config: TrainConfig, run: RunFolder | None = None, callbacks: Sequence[Callback] = ()) -> None:
+        self.config, self.stored_run = config, run
+        self.recorder = RunRecorder(config.score)
+        shows_progress = config.trainer.get("enable_progress_bar", True)
+        self.trainer = build_trainer(config.trainer, [*callbacks, self.recorder, *[RunProgress()] * shows_progress])
+        if self.trainer.is_global_zero and run is None and config.output_dir:
+            require_unused(Path(config.output_dir).expanduser())
+        _check_model(config)  # before a large dataset is read
+
+        self.data = data = building.build_data(config)
+        data.check_processes(self.trainer.world_size)
+        self.fingerprint = {"train": data.training_split.fingerprint(), "val": data.scored_split.fingerprint()}
+        self.fingerprint["names"] = json.dumps(data.names)
+        self.resumes = run is not None and run.checkpoint.exists()
+        if run is not None and self.resumes:
+            _require_same_data(run, self.fingerprint)
+
+        detector = building.build_model(config, data.names)
+        data.stride = detector.stride
+        self.kept = transfer(load_weights(config.weights), detector) if config.weights and not self.resumes else None
+        self.module = building.build_module(config, detector)
+        self.recorder.protocol = building.protocol(config, data, self.trainer)
+        self.first_batch = data.sample_batch(_SAMPLE_IMAGES)
+
+    def run(self) -> RunFolder | None:
+        """The first rank does all the writing, and returns the folder."""
+        if not self.trainer.is_global_zero:
+            logging.getLogger("yolov5_lit").setLevel(logging.ERROR)
+            self._fit()
+            return None
+        wanted = self.config.output_dir
+        run = self.stored_run or RunFolder(Path(wanted).expanduser() if wanted else new_folder("train"))
+        with ExitStack() as stack:
+            stack.enter_context(locked(run.path))
+            if self.stored_run is None:
+                require_unused(run.path)
+                run.write_config(asdict(self.config))
+            elif run.status == "finished":  # by the process that had the lock
+                return run
+            self.recorder.run = run
+            self._introduce(run)
+            try:
+                logger = stack.enter_context(tracked(self.config.logger, run, flattened(asdict(self.config))))
+                self.trainer.logger = logger
+                self._fit()
+                self.recorder.finish(self.module)
+                samples = self._draw_predictions(run)
+                if isinstance(logger, WandbRun):
+                    logger.log_results(run, self.recorder.best_scores, self.data.names, samples)
+            except Exception as error:
+                run.note_failure(error)
+                raise
+            run.update_record(status="finished")
+        self._conclude(run)
+        return run
+
+    def _fit(self) -> None:
+        checkpoint = self.stored_run.checkpoint if self.stored_run and self.stored_run.checkpoint.exists() else None
+        self.trainer.fit(self.module, datamodule=self.data, ckpt_path=checkpoint)
+
+    def _introduce(self, run: RunFolder) -> None:
+        config, trainer, data = self.config, self.trainer, self.data
+        device = trainer.strategy.root_device
+        log.info("%s %s", "Resuming" if self.resumes else "Run:", run.path)
+        building.log_data(config, data)
+        parameters = count_parameters(self.module.detector)
+        log.info("Model: %s, %s parameters, at %d pixels", config.model.name, f"{parameters:,}", data.image_size)
+        if self.kept:
+            log.info("From %s: %s", Path(config.weights or "").name, self.kept)
+        processes = f"{trainer.world_size} processes on " if trainer.world_size > 1 else ""
+        log.info("Device: %s%s, precision %s", processes, hardware.describe(device), trainer.precision)
+
+        record = run.record()
+        if self.resumes:
+            run.update_record(status="started", error=None, resumed=[*record.get("resumed", []), provenance(device)])
+            return
+        run.update_record(status="started", error=None, data_fingerprint=self.fingerprint, **provenance(device))
+        save_picture(batch_picture(self.first_batch, data.names), run.path / "train_batch.jpg")
+        if data.dataset.held_out:
+            held_out = data.dataset.split("val")
+            write_text(run.path / "val_images.txt", "".join(f"{held_out.path(i)}\n" for i in range(len(held_out))))
+
+    def _draw_predictions(self, run: RunFolder) -> list[Result]:
+        split, device = self.data.scored_split, str(self.trainer.strategy.root_device)
+        predictor = Predictor(
+            run.best_weights, device=device, precision=self.trainer.precision, trust=building.TRUST_CONFIG
+        )
+        indices = range(len(split))[:: max(len(split) // _SAMPLE_IMAGES, 1)][:_SAMPLE_IMAGES]
+        samples = predictor([split.path(index) for index in indices])
+        found = {i: Found(each.boxes, each.scores, each.class_ids) for i, each in zip(indices, samples, strict=True)}
+        save_picture(gallery(split, found, self.data.names), run.path / "val_predictions.jpg")
+        return samples
+
+    def _conclude(self, run: RunFolder) -> None:
+        scores = self.recorder.best_scores
+        if scores.get("map") is not None:
+            log.info("Best epoch: %d, AP %.3f, AP50 %.3f", self.recorder.best_epoch + 1, scores["map"], scores["map50"])
+        log.info("Weights:     %s", run.best_weights)
+        log.info("Predictions: %s", run.path / "val_predictions.jpg")
+        log.info("Curves:      %s", run.path / "curves.png")
+
+
+def check_settings(config: TrainConfig) -> None:
+    """Finds the mistakes that need no data, so that a sweep refuses them before its first job."""
+    build_trainer(config.trainer, [])
+    _check_model(config)
+
+
+def _check_model(config: TrainConfig) -> None:
+    building.build_module(config, building.build_model(config, ["first", "second"]))
+
+
+def _require_same_data(run: RunFolder, fingerprint: dict[str, str]) -> None:
+    stored = run.record().get("data_fingerprint", fingerprint)
+    causes = {
+        "names": "the class names",
+        "train": "the training images or labels",
+        "val": "the validation images or labels",
+    }
+    if changed := [cause for key, cause in causes.items() if stored[key] != fingerprint[key]]:
+        raise UserError(
+            f"{run.path} cannot be resumed, because {' and '.join(changed)} have changed since it started. "
+            f"Restore them, or start a new run from its weights: train weights={run.best_weights}"
+        )

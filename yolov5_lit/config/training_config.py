@@ -1,0 +1,86 @@
+"""Composes the config of a training, and compares configs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+from yolov5_lit.config.composing import compose_config, flattened, typed
+from yolov5_lit.config.overrides import Override, as_list, parse, take
+from yolov5_lit.config.schema import TrainConfig
+from yolov5_lit.errors import UserError
+from yolov5_lit.parts import require_trusted
+from yolov5_lit.training.datamodule import default_image_size
+from yolov5_lit.training.run_folder import RunFolder
+from yolov5_lit.weights.loading import load_weights, locate_weights
+
+# These say where and on what a run is carried out, not what it is, so they may change when it is resumed.
+CIRCUMSTANCES = (
+    *("output_dir", "parallel", "compile", "trust", "choices", "logger", "data.path", "data.workers", "data.cache"),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.enable_progress_bar"),
+)
+
+
+def compose(*overrides: str) -> TrainConfig:
+    """What `yolov5-lit train` makes of the same words: `compose("model=yolov5n", "hyp=fast")`."""
+    return compose_training(parse(overrides))
+
+
+def compose_training(overrides: Sequence[Override], command: str = "train") -> TrainConfig:
+    given, _ = take(overrides, "weights", "model", "trust")
+    if given.get("weights") and "model" not in given:
+        overrides = [Override("", "model", _model_of(given["weights"], as_list(given.get("trust")))), *overrides]
+    config = compose_config(command, TrainConfig, overrides)
+    if config.weights and not given.get("weights") and config.choices["model"] == "yolov5s":  # named by a YAML
+        return compose_training([*parse([f"weights={config.weights}"]), *overrides], command)
+
+    # Absolute paths, so that the run resumes from any working folder.
+    if config.weights:
+        config.weights = str(locate_weights(config.weights).resolve())
+    if config.data.path:
+        config.data.path = str(Path(config.data.path).expanduser().resolve())
+    if config.data.image_size is None:
+        stored = load_weights(config.weights).image_size if config.weights and config.data.path else None
+        config.data.image_size = stored or default_image_size(config.data.path)
+    return config
+
+
+def _model_of(weights: str, trust: Sequence[str]) -> str:
+    """Offers a file's model to Hydra as one more `model=`, so that ablations and overrides apply on top of it."""
+    model = asdict(load_weights(weights).spec)
+    require_trusted(f"{weights}: model", model, trust)
+    ConfigStore.instance().store("from_weights", model, group="model")
+    return "from_weights"
+
+
+def stored_config(run: RunFolder, overrides: Sequence[Override] = ()) -> TrainConfig:
+    """A run's own config. Overrides may change its circumstances, and otherwise only repeat what it says."""
+    config = typed(run.read_config(), TrainConfig)
+    if not overrides:
+        return config
+    given = compose_training(overrides)
+    stored, asked, plain = flattened(asdict(config)), flattened(asdict(given)), asdict(config)
+    for key in (each.key for each in overrides):
+        if is_circumstance(key):
+            section, _, name = key.partition(".")
+            value = asdict(given)[section]
+            plain[section] = plain[section] | {name: value[name]} if name else value
+        elif given.choices.get(key, asked.get(key)) != config.choices.get(key, stored.get(key)):
+            raise UserError(
+                f"A resumed run keeps its settings, so {key} cannot change. "
+                f"To start a new run from its weights: train weights={run.best_weights}"
+            )
+    return typed(plain, TrainConfig)
+
+
+def is_circumstance(key: str) -> bool:
+    return any(key == each or key.startswith(f"{each}.") for each in CIRCUMSTANCES)
+
+
+def differences(first: TrainConfig, second: TrainConfig) -> dict[str, tuple[Any, Any]]:
+    """The settings that make two runs different runs, with both values."""
+    one, other = flattened(asdict(first)), flattened(asdict(second))
+    keys = [key for key in one | other if key == "data.path" or not is_circumstance(key)]
+    return {key: (one.get(key), other.get(key)) for key in keys if one.get(key) != other.get(key)}

@@ -1,0 +1,88 @@
+"""Scores trained weights on a split, and explains the score."""
+
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolov5_lit import hardware
+from yolov5_lit.config import building
+from yolov5_lit.config.schema import ValConfig
+from yolov5_lit.config.trainer import build_trainer
+from yolov5_lit.errors import UserError
+from yolov5_lit.evaluation.analysis import Analysis, analyse
+from yolov5_lit.evaluation.coco import BOX, IMAGE, LABEL, SCORE, corner_and_size
+from yolov5_lit.files import write_json, write_text
+from yolov5_lit.plots.analysis import draw_analysis
+from yolov5_lit.plots.boxes import save_picture
+from yolov5_lit.plots.gallery import Found, gallery
+from yolov5_lit.training.datamodule import DetectionDataModule
+from yolov5_lit.training.module import DetectionModule
+from yolov5_lit.weights.loading import load_weights
+
+log = logging.getLogger(__name__)
+
+_WORST_IMAGES = 12
+
+
+class Validation:
+    """Building one checks every setting and the data."""
+
+    analysis: Analysis
+    rows: np.ndarray  # the detections, as `evaluation.coco` lays them out
+
+    def __init__(self, config: ValConfig) -> None:
+        if not config.weights:
+            raise UserError("Say what to score: weights=runs/train/.../best.safetensors")
+        self.config, self.trainer = config, build_trainer(config.trainer, [])
+        weights = load_weights(config.weights)
+        detector = weights.detector(config.trust)
+        image_size = weights.image_size if config.data.image_size is None else config.data.image_size
+        detector.check_image_size(image_size)
+        settings = asdict(config.data) | {"image_size": image_size}
+        self.data = DetectionDataModule(
+            **settings, letterbox=config.letterbox, split=config.split, model_names=weights.names
+        )
+        self.protocol = building.protocol(config, self.data, self.trainer)
+        self.module = DetectionModule(detector, nms=config.nms, max_detections=config.score.max_detections)
+
+    def introduce(self) -> None:
+        building.log_data(self.config, self.data)
+        log.info(
+            "Device: %s, precision %s", hardware.describe(self.trainer.strategy.root_device), self.trainer.precision
+        )
+
+    def run(self) -> dict[str, Any] | None:
+        """What goes into `metrics.json`; None on every rank but the first."""
+        self.trainer.validate(self.module, datamodule=self.data, verbose=False)
+        evaluation = self.module.evaluation
+        if evaluation is None or evaluation.rows is None:
+            return None
+        self.rows = evaluation.rows
+        self.analysis = analyse(self.data.ground_truth, self.rows, self.config.score.max_detections)
+        return evaluation.scores | {"analysis": self.analysis.summary(), "protocol": self.protocol}
+
+    def write(self, scores: dict[str, Any], folder: Path) -> None:
+        write_json(folder / "metrics.json", scores)
+        write_text(folder / "predictions.json", json.dumps(self._coco_results()))
+        draw_analysis(self.analysis, folder)
+        found = {}
+        for index in self.analysis.worst_images[:_WORST_IMAGES]:
+            rows = self.rows[(self.rows[:, IMAGE] == index) & (self.rows[:, SCORE] >= self.analysis.score)]
+            found[index] = Found(rows[:, BOX], rows[:, SCORE], rows[:, LABEL].astype(int))
+        save_picture(gallery(self.data.scored_split, found, self.data.names), folder / "worst_images.jpg")
+
+    def _coco_results(self) -> list[dict[str, Any]]:
+        """With the dataset's own ids. Classes that only the model knows have none, and are left out."""
+        split, rows, category_ids = self.data.scored_split, self.rows, self.data.dataset.category_ids
+        image_ids = [split.image_id(index) for index in range(len(split))]
+        images, labels = rows[:, [IMAGE, LABEL]].astype(int).T.tolist()
+        boxes, scores = corner_and_size(rows[:, BOX]).round(4).tolist(), rows[:, SCORE].round(9).tolist()
+        return [
+            {"image_id": image_ids[image], "category_id": category_ids[label], "bbox": box, "score": score}
+            for image, label, box, score in zip(images, labels, boxes, scores, strict=True)
+            if category_ids[label] is not None
+        ]

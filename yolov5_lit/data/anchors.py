@@ -1,0 +1,87 @@
+"""AutoAnchor: checks that the anchors can reach the dataset's boxes, and fits new ones if they cannot.
+
+Sizes are [..., 2] widths and heights in pixels at training resolution.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yolov5_lit.data.dataset import Split
+from yolov5_lit.data.images import fitted_size
+from yolov5_lit.ops.boxes import area, worst_side_ratio
+
+ENOUGH_RECALL = 0.98
+GENERATIONS = 1000
+MIN_SIDE = 2.0
+MAX_BOXES = 20_000  # fitting looks at a sample: more boxes cost time and do not move the result
+
+
+class AnchorChoice(NamedTuple):
+    anchors: Tensor  # [levels, anchors, 2]
+    recall: float
+    given_recall: float
+    is_new: bool
+
+    def __str__(self) -> str:
+        given = f"the model's anchors reach {self.given_recall:.1%} of the boxes"
+        return f"{given}, new ones {self.recall:.1%}, so those are used" if self.is_new else f"{given}, and are kept"
+
+
+def box_sizes(split: Split, image_size: int) -> Tensor:
+    scale = fitted_size(split.images.sizes, image_size) / split.images.sizes
+    objects = split.objects
+    return torch.tensor(((objects.boxes[:, 2:] - objects.boxes[:, :2]) * scale[objects.image])[~objects.crowd]).float()
+
+
+def best_fit(sizes: Tensor, anchors: Tensor) -> Tensor:
+    """[K] for each box, how near its nearest anchor is: 1 for the same size, 1/4 for a side four times off."""
+    return 1 / worst_side_ratio(sizes[:, None], anchors.reshape(-1, 2)).amin(dim=1)
+
+
+def best_possible_recall(sizes: Tensor, anchors: Tensor, anchor_t: float) -> float:
+    reached = sum(int((best_fit(part, anchors) > 1 / anchor_t).sum()) for part in sizes.split(MAX_BOXES))
+    return reached / len(sizes)
+
+
+def choose_anchors(sizes: Tensor, anchors: Tensor, anchor_t: float, when: str = "auto") -> AnchorChoice:
+    """`when` is auto, never or always. The result depends on the data alone, so all ranks and seeds get the same."""
+    given_recall = best_possible_recall(sizes, anchors, anchor_t)
+    if when == "always" or (when == "auto" and given_recall <= ENOUGH_RECALL):
+        fitted = fit_anchors(sizes, anchors.numel() // 2, anchor_t).view_as(anchors)
+        recall = best_possible_recall(sizes, fitted, anchor_t)
+        if when == "always" or recall > given_recall:
+            return AnchorChoice(fitted, recall, given_recall, is_new=True)
+    return AnchorChoice(anchors, given_recall, given_recall, is_new=False)
+
+
+def fit_anchors(sizes: Tensor, count: int, anchor_t: float) -> Tensor:
+    """[count, 2], smallest first: k-means, then a thousand generations of mutation."""
+    random = np.random.default_rng(0)
+    usable = sizes[sizes.amax(dim=1) >= MIN_SIDE]
+    sizes = usable if len(usable) else sizes
+    sizes = sizes[random.permutation(len(sizes))[:MAX_BOXES]]
+
+    def fitness(anchors: Tensor) -> float:
+        fit = best_fit(sizes, anchors).numpy()
+        return float((fit * (fit > 1 / anchor_t)).mean())
+
+    anchors = _cluster_centres(sizes.numpy(), count, random).clamp(min=MIN_SIDE)
+    best = fitness(anchors)
+    for _ in range(GENERATIONS):
+        change = (random.random((count, 2)) < 0.9) * random.normal(0, 0.1, (count, 2))
+        child = (anchors * torch.tensor(1 + change).float().clamp(0.3, 3)).clamp(min=MIN_SIDE)
+        if (child_fitness := fitness(child)) > best:
+            anchors, best = child, child_fitness
+    return anchors[area(anchors).argsort(stable=True)]
+
+
+def _cluster_centres(sizes: np.ndarray, count: int, random: np.random.Generator) -> Tensor:
+    from scipy.cluster.vq import kmeans  # most runs never get here, and need not wait for the import
+
+    deviation = sizes.std(axis=0).clip(min=1e-3)
+    centres = kmeans(sizes / deviation, min(count, len(sizes)), iter=10, rng=random)[0] * deviation
+    # With few distinct sizes there are fewer clusters than anchors; mutation moves the repeats apart.
+    return torch.tensor(np.resize(centres, (count, 2))).float()

@@ -1,0 +1,120 @@
+"""Every random choice for one training image, made before any pixel is touched."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from yolov5_lit.data.augment.settings import Augmentation
+
+IMAGES_PER_PLAN = 8  # two mosaics of four
+
+
+class Tile(NamedTuple):
+    """A source image's place on the canvas, over whose edges it may hang."""
+
+    image: int
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+class Scene(NamedTuple):
+    """Tiles on a grey canvas, and the one matrix that takes the canvas to the output."""
+
+    tiles: list[Tile]
+    canvas: tuple[int, int]  # width and height
+    matrix: np.ndarray  # [3, 3] on coordinates where pixel i spans i to i + 1; flips included
+    zoom: float
+    paste_share: float
+    paste_seed: int
+
+
+class Plan(NamedTuple):
+    size: tuple[int, int]  # of the output: width and height
+    scenes: list[Scene]  # two with MixUp
+    mixup_weight: float  # of the first scene
+    hsv_gains: np.ndarray  # [3]
+    albumentations_seed: int
+
+
+def draw_plan(
+    random: np.random.Generator,
+    settings: Augmentation,
+    images: Sequence[int],
+    sizes: np.ndarray,
+    size: tuple[int, int],
+    mosaic_probability: float,
+) -> Plan:
+    """`images` has the image whose turn it is and then seven partners; `sizes` their [8, 2] fitted sizes."""
+    # All is drawn whether it is used or not, so that a variant with one step off shares the baseline's other draws.
+    is_mosaic, is_mixed, *flips = random.random(4) < [
+        mosaic_probability,
+        settings.mixup,
+        settings.fliplr,
+        settings.flipud,
+    ]
+    hsv_gains = 1 + random.uniform(-1, 1, 3) * [settings.hsv_h, settings.hsv_s, settings.hsv_v]
+    mixup_weight, albumentations_seed = random.beta(32, 32), int(random.integers(2**31))
+
+    scenes = []
+    for first in (0, 4) if is_mosaic and is_mixed else (0,):
+        canvas = (2 * size[0], 2 * size[1]) if is_mosaic else size
+        matrix, zoom = _draw_affine(random, settings, canvas, size)
+        if is_mosaic:
+            tiles = _draw_mosaic(random, images[first : first + 4], sizes[first : first + 4].tolist(), size)
+        else:
+            width, height = sizes[0].tolist()
+            tiles = [Tile(images[0], (size[0] - width) // 2, (size[1] - height) // 2, width, height)]
+        paste_share = settings.copy_paste if is_mosaic else 0.0
+        scenes.append(
+            Scene(tiles, canvas, _flip(size, *flips) @ matrix, zoom, paste_share, int(random.integers(2**31)))
+        )
+    return Plan(size, scenes, mixup_weight, hsv_gains, albumentations_seed)
+
+
+def _draw_mosaic(
+    random: np.random.Generator, images: Sequence[int], sizes: Sequence[Sequence[int]], size: tuple[int, int]
+) -> list[Tile]:
+    """Four images in random order, each touching a common point from one quadrant."""
+    x, y = (int(random.uniform(side / 2, 3 * side / 2)) for side in size)
+    tiles = []
+    for (is_left, is_above), source in zip([(1, 1), (0, 1), (1, 0), (0, 0)], random.permutation(4), strict=True):
+        width, height = sizes[source]
+        tiles.append(Tile(images[source], x - is_left * width, y - is_above * height, width, height))
+    return tiles
+
+
+def _draw_affine(
+    random: np.random.Generator, settings: Augmentation, canvas: tuple[int, int], size: tuple[int, int]
+) -> tuple[np.ndarray, float]:
+    """About the canvas's centre: perspective, rotation with zoom, shear, and a shift. Gives the matrix and the zoom."""
+    tilt_x, tilt_y, turn, zoom, shear_x, shear_y, shift_x, shift_y = random.uniform(-1, 1, 8).tolist()
+    perspective = np.eye(3)
+    # Past this tilt the horizon would come onto the canvas, and what lies behind it would be mirrored.
+    perspective[2, :2] = min(settings.perspective, 1.8 / sum(canvas)) * np.array([tilt_x, tilt_y])
+    zoom, angle = 1 + zoom * settings.scale, math.radians(turn * settings.degrees)
+    cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
+    rotation = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+    shear = np.eye(3)
+    shear[0, 1], shear[1, 0] = (math.tan(math.radians(value * settings.shear)) for value in (shear_x, shear_y))
+    shift = translation((0.5 + shift_x * settings.translate) * size[0], (0.5 + shift_y * settings.translate) * size[1])
+    return shift @ shear @ rotation @ perspective @ translation(-canvas[0] / 2, -canvas[1] / 2), zoom
+
+
+def _flip(size: tuple[int, int], horizontal: bool, vertical: bool) -> np.ndarray:
+    matrix = translation(size[0] * horizontal, size[1] * vertical)
+    matrix[0, 0], matrix[1, 1] = -1 if horizontal else 1, -1 if vertical else 1
+    return matrix
+
+
+def translation(x: float, y: float) -> np.ndarray:
+    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], dtype=np.float64)
+
+
+def transformed(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """[..., 2] points through a [3, 3] matrix."""
+    moved = points @ matrix[:, :2].T + matrix[:, 2]
+    return moved[..., :2] / moved[..., 2:]

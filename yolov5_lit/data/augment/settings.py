@@ -1,0 +1,41 @@
+"""The part of a recipe that says how training images are varied."""
+
+from dataclasses import dataclass, field
+
+from yolov5_lit.errors import require_range
+from yolov5_lit.parts import PartSpec
+
+
+@dataclass
+class Augmentation:
+    """The defaults are the v6.0 recipe for training from scratch."""
+
+    mosaic: float = 1.0  # probability of joining four images
+    close_mosaic: float = 0.0  # share of the epochs, at the end, without mosaic
+    copy_paste: float = 0.0  # share of a mosaic's outlined objects that are pasted again, mirrored
+    mixup: float = 0.0  # probability of blending a mosaic with a second one
+
+    # Each is the half-width of a uniform draw.
+    degrees: float = 0.0
+    translate: float = 0.1  # of the image size
+    scale: float = 0.5
+    shear: float = 0.0  # degrees
+    perspective: float = 0.0
+    hsv_h: float = 0.015
+    hsv_s: float = 0.7
+    hsv_v: float = 0.4
+
+    fliplr: float = 0.5
+    flipud: float = 0.0
+    albumentations: list[PartSpec] = field(
+        default_factory=lambda: [{"_target_": name, "p": 0.01} for name in ("Blur", "MedianBlur", "ToGray", "CLAHE")]
+    )
+
+    def __post_init__(self) -> None:
+        shares = "mosaic close_mosaic copy_paste mixup translate hsv_h hsv_s hsv_v fliplr flipud"
+        limits = dict.fromkeys(shares.split(), 1.0) | {"degrees": 180, "scale": 0.99, "shear": 40, "perspective": 0.001}
+        for name, limit in limits.items():
+            require_range(f"hyp.{name}", getattr(self, name), 0, limit)
+
+    def mosaic_probability(self, epoch: int, epochs: int) -> float:
+        return self.mosaic if epoch < epochs - round(self.close_mosaic * epochs) else 0.0

@@ -1,0 +1,70 @@
+"""Makes whole batches on request. All that a batch depends on travels in its request, so workers hold no state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from yolov5_lit.data.augment.plan import draw_plan
+from yolov5_lit.data.augment.render import Transforms, render
+from yolov5_lit.data.augment.settings import Augmentation
+from yolov5_lit.data.image_store import ImageStore
+from yolov5_lit.ops.letterbox import Letterbox, to_letterbox
+from yolov5_lit.structures import Batch, Targets
+
+
+class TrainingRequest(NamedTuple):
+    epoch: int
+    epochs: int
+    positions: np.ndarray  # [B] each sample's place in the epoch, over all ranks
+    images: np.ndarray  # [B, 8] each sample's own image, then its mosaic partners
+    rectangle: tuple[int, int] | None  # the batch's width and height, in rectangular training
+
+
+class EvaluationRequest(NamedTuple):
+    images: np.ndarray  # [B]
+    size: tuple[int, int]
+    is_filler: bool = False
+
+
+class TrainingBatches(Dataset[Batch]):
+    def __init__(self, store: ImageStore, augmentation: Augmentation, library: Transforms, seed: int) -> None:
+        self.store, self.augmentation, self.library, self.seed = store, augmentation, library, seed
+
+    def __getitem__(self, request: TrainingRequest) -> Batch:
+        size = request.rectangle or (self.store.longer_side, self.store.longer_side)
+        mosaic = 0.0 if request.rectangle else self.augmentation.mosaic_probability(request.epoch, request.epochs)
+        pixels = torch.empty((len(request.images), size[1], size[0], 3), dtype=torch.uint8)
+        if torch.utils.data.get_worker_info():  # straight into the memory that the trainer reads, to save a copy
+            pixels = pixels.new(pixels.untyped_storage()._new_shared(pixels.numel())).view_as(pixels)
+        boxes, labels = [], []
+        for slot, position, images in zip(pixels.numpy(), request.positions, request.images, strict=True):
+            random = np.random.default_rng([self.seed, request.epoch, position])
+            plan = draw_plan(random, self.augmentation, images.tolist(), self.store.sizes[images], size, mosaic)
+            sample = render(plan, self.store.split, self.store.pixels, self.library)
+            slot[:] = sample.image
+            boxes.append(sample.boxes)
+            labels.append(sample.labels)
+        return Batch(pixels.permute(0, 3, 1, 2), _targets(boxes, labels), torch.tensor(request.images[:, 0]))
+
+
+class EvaluationBatches(Dataset[Batch]):
+    def __init__(self, store: ImageStore, letterbox: Letterbox) -> None:
+        self.store, self.letterbox = store, letterbox
+
+    def __getitem__(self, request: EvaluationRequest) -> Batch:
+        split = self.store.split
+        pixels = [self.store.pixels(index) for index in request.images]
+        images, placements = self.letterbox.stack(pixels, split.images.sizes[request.images].tolist(), request.size)
+        rows = [split.trainable_objects(index) for index in request.images]
+        targets = _targets([split.objects.boxes[row] for row in rows], [split.objects.labels[row] for row in rows])
+        targets = targets._replace(boxes=to_letterbox(targets.boxes, placements[targets.image]))
+        indices = torch.full((len(pixels),), -1) if request.is_filler else torch.tensor(request.images)
+        return Batch(images, targets, indices, placements)
+
+
+def _targets(boxes: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> Targets:
+    image = np.arange(len(labels)).repeat([len(each) for each in labels])
+    return Targets(torch.tensor(image), torch.tensor(np.concatenate(labels)), torch.tensor(np.vstack(boxes)).float())

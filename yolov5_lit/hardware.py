@@ -1,0 +1,65 @@
+"""What this machine can do, and the defaults that follow."""
+
+import os
+import platform
+from pathlib import Path
+
+import torch
+
+from yolov5_lit.errors import UserError, require_choice
+
+CORES = "YOLOV5_LIT_CORES"  # a job's share, where several run side by side
+
+
+def usable_cores() -> int:
+    if CORES in os.environ:
+        return int(os.environ[CORES])
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether bf16 is done in hardware. Emulated, it is far slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def choose_device(wanted: str = "auto") -> torch.device:
+    if wanted == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=wanted).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"The device '{wanted}' cannot be used: {str(error).splitlines()[0]}") from error
+
+
+def choose_precision(wanted: str | int, device: torch.device) -> str:
+    """In Lightning's words. Weights and boxes always stay in fp32; `auto` is the quickest that the device has."""
+    name = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(str(wanted), str(wanted))
+    require_choice("The precision", name, ["auto", "32-true", "bf16-mixed", "16-mixed"])
+    if name != "auto":
+        return name
+    if has_bf16(device):
+        return "bf16-mixed"
+    return "16-mixed" if device.type == "cuda" else "32-true"
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    dtype = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
+    return torch.autocast(device.type, dtype=dtype, enabled=dtype is not None)
+
+
+def loader_workers(device: torch.device, processes: int) -> int:
+    """Loader processes for each of the training processes on this machine."""
+    cores = usable_cores() // processes
+    # A CPU trains so much slower than it loads that workers only pay where there are cores to spare.
+    return cores // 8 if device.type == "cpu" else max(min(cores - 2, 16), 1)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpu_info = Path("/proc/cpuinfo")
+    lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
+    name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return f"{name}, {usable_cores()} cores"

@@ -1,0 +1,85 @@
+"""A backbone turns [B, 3, H, W] images in 0..1 into feature maps at strides 4, 8, 16, ..., declared in `features`.
+
+Level Pn has stride 2**n.
+"""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from yolov5_lit.blocks.conv import ModuleFactory
+from yolov5_lit.errors import UserError, did_you_mean
+from yolov5_lit.structures import FeatureSpec
+
+
+class CSPDarknet(nn.Module):
+    """A stem, then stages that each halve the size and go through a block. Pyramid pooling ends the last.
+
+    `channels` has the widths of P1, P2, ...; `repeats` the bottlenecks of P2, P3, ...
+    With `pooling_first` (v5.0) the pooling comes before the last block, which then has no shortcuts.
+    """
+
+    def __init__(
+        self,
+        channels: Sequence[int],
+        repeats: Sequence[int],
+        conv: ModuleFactory,
+        stem: ModuleFactory,
+        block: ModuleFactory,
+        pooling: ModuleFactory,
+        pooling_first: bool = False,
+    ) -> None:
+        super().__init__()
+        self.stem = stem(3, channels[0])
+        self.stages = nn.ModuleDict()
+        self.features = []
+        for level, (before, width, count) in enumerate(zip(channels, channels[1:], repeats, strict=False), start=2):
+            is_last = level == len(channels)
+            stage = OrderedDict(down=conv(before, width, 3, 2))
+            stage["block"] = block(width, width, repeats=count, shortcut=not (is_last and pooling_first))
+            if is_last:
+                stage["pooling"] = pooling(width, width)
+                stage.move_to_end("block" if pooling_first else "pooling")
+            self.stages[f"p{level}"] = nn.Sequential(stage)
+            self.features.append(FeatureSpec(width, 2**level))
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [self.stem(images)]
+        for stage in self.stages.values():
+            maps.append(stage(maps[-1]))
+        return maps[1:]
+
+
+class TimmBackbone(nn.Module):
+    """Any convolutional model of timm, with the pyramid pooling on top. `pretrained` downloads its ImageNet weights."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, pooling: ModuleFactory, pretrained: bool = False) -> None:
+        super().__init__()
+        try:
+            import timm
+        except ImportError as error:
+            raise UserError("A timm backbone needs the timm package: pip install timm") from error
+        # timm also takes "hf-hub:" and "local-dir:" names, which a weights file must not be able to make it follow.
+        if ":" in name or not timm.is_model(name):
+            raise UserError(f"timm has no model '{name}'.{did_you_mean(name, timm.list_models())}")
+        try:
+            self.body = timm.create_model(name, pretrained=pretrained, features_only=True)
+        except (RuntimeError, OSError) as error:
+            raise UserError(f"timm cannot give feature maps of '{name}': {error}") from error
+        config, info = self.body.pretrained_cfg, self.body.feature_info
+        self.register_buffer("mean", torch.tensor(config["mean"]).view(3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(config["std"]).view(3, 1, 1))
+        self.features = list(map(FeatureSpec, info.channels(), info.reduction()))
+        self.channels_come_last = str(getattr(self.body, "output_fmt", "")).endswith("NHWC")
+        self.pooling = pooling(self.features[-1].channels, self.features[-1].channels)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body((images - self.mean) / self.deviation)
+        if self.channels_come_last:
+            maps = [x.permute(0, 3, 1, 2) for x in maps]
+        return [*maps[:-1], self.pooling(maps[-1])]

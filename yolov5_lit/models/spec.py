@@ -1,0 +1,55 @@
+"""A model as plain data: what `model=` sets, and what a weights file stores."""
+
+import math
+from dataclasses import dataclass, field
+
+from yolov5_lit.errors import UserError, require_range
+from yolov5_lit.parts import PartSpec
+
+
+@dataclass
+class ModelSpec:
+    """The defaults are YOLOv5s of v6. `docs/extending.md` says how each part is called."""
+
+    name: str = "yolov5s"
+    depth: float = 0.33  # multiplies the repeats
+    width: float = 0.50  # multiplies the channels
+    channels: list[int] = field(default_factory=lambda: [64, 128, 256, 512, 1024])  # of P1, P2, ...
+    repeats: list[int] = field(default_factory=lambda: [3, 6, 9, 3])  # bottlenecks in the backbone's P2, P3, ...
+    neck_repeats: int = 3
+    first_level: int = 3  # the finest level that predicts
+    # One row of width, height pairs for each predicting level, in pixels.
+    anchors: list[list[float]] = field(
+        default_factory=lambda: [[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119], [116, 90, 156, 198, 373, 326]]
+    )
+
+    activation: PartSpec = "silu"
+    stem: PartSpec = "conv"
+    block: PartSpec = "c3"
+    pooling: PartSpec = "sppf"
+    backbone: PartSpec = "csp_darknet"
+    neck: PartSpec = "pan"
+    head: PartSpec = "anchor"
+    coder: PartSpec = "anchor"
+
+    assigner: PartSpec = "anchor"
+    box_loss: PartSpec = "ciou"
+    loss: PartSpec = "compute_loss"
+
+    def __post_init__(self) -> None:
+        require_range("model.depth", self.depth, 0.01, 10)
+        require_range("model.width", self.width, 0.01, 10)
+        require_range("the number of model.channels", len(self.channels), 2, 8)
+        require_range("model.first_level", self.first_level, 2, len(self.channels))
+        for channels in self.channels:
+            require_range("model.channels times model.width", channels * self.width, 0.01, 8192)
+        for repeats in [*self.repeats, self.neck_repeats]:
+            require_range("model.repeats", repeats, 1, 100)
+        if len(self.repeats) != len(self.channels) - 1:
+            raise UserError("model.repeats needs one entry fewer than model.channels, since the stem has none.")
+
+    def scaled_channels(self) -> list[int]:
+        return [math.ceil(channels * self.width / 8) * 8 for channels in self.channels]
+
+    def scaled_repeats(self, repeats: int) -> int:
+        return max(round(repeats * self.depth), 1)

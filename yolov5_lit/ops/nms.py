@@ -1,0 +1,105 @@
+"""Non-maximum suppression: from thousands of overlapping candidates to one box an object."""
+
+from dataclasses import dataclass
+
+import torch
+import torchvision
+from torch import Tensor
+
+from yolov5_lit.errors import require_choice, require_range
+from yolov5_lit.ops.iou import diou, iou
+from yolov5_lit.structures import Detections
+
+
+@dataclass
+class NMS:
+    """The defaults are for scoring, where even unlikely boxes add recall."""
+
+    kind: str = "greedy"  # greedy, merge, diou or soft
+    agnostic: bool = False  # let boxes of different classes suppress each other
+    min_score: float = 0.001
+    iou: float = 0.6
+    multi_label: bool = True  # a box is a candidate for every class above `min_score`, not only for its best
+    max_candidates: int = 30_000
+    max_boxes: int = 300
+    soft_sigma: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_choice("nms.kind", self.kind, ["greedy", "merge", "diou", "soft"])
+        require_range("nms.min_score", self.min_score, 0, 1)
+        require_range("nms.iou", self.iou, 0, 1)
+        require_range("nms.max_candidates", self.max_candidates, 1)
+        require_range("nms.max_boxes", self.max_boxes, 1)
+        require_range("nms.soft_sigma", self.soft_sigma, 1e-6)
+
+    def __call__(self, boxes: Tensor, scores: Tensor) -> Detections:
+        """For one image's [K, 4] boxes and [K, C] scores."""
+        candidates = self._candidates(boxes.float(), scores.float())
+        if self.kind in ("diou", "soft"):
+            return self._one_by_one(_best(candidates, self.max_candidates))
+        kept = self._greedy(candidates)
+        return self._merged(kept, _best(candidates, self.max_candidates)) if self.kind == "merge" else kept
+
+    def _candidates(self, boxes: Tensor, scores: Tensor) -> Detections:
+        if self.multi_label:
+            rows, labels = (scores > self.min_score).nonzero(as_tuple=True)
+            return Detections(boxes[rows], scores[rows, labels], labels)
+        best_scores, labels = scores.max(dim=1)
+        return Detections(boxes, best_scores, labels)[best_scores > self.min_score]
+
+    def _rivals(self, labels: Tensor, others: Tensor) -> Tensor:
+        """Which boxes may suppress each other."""
+        return (labels == others) | self.agnostic
+
+    def _greedy(self, candidates: Detections) -> Detections:
+        """Keeps each box that no better kept box overlaps.
+
+        The cost is quadratic, but a box's fate depends only on better ones. So once the best few candidates yield
+        `max_boxes`, the result is exactly that of the whole list.
+        """
+        count = 4 * self.max_boxes
+        while True:
+            best = _best(candidates, min(count, self.max_candidates))
+            boxes = best.boxes.double()  # so that moving the classes apart rounds nothing
+            if len(best) and not self.agnostic:
+                boxes = boxes + best.labels[:, None] * (boxes.max() - boxes.min() + 1)
+            kept = torchvision.ops.nms(boxes, best.scores.double(), self.iou)
+            if len(kept) >= self.max_boxes or count >= min(len(candidates), self.max_candidates):
+                return best[kept[: self.max_boxes]]
+            count *= 4
+
+    def _merged(self, kept: Detections, candidates: Detections) -> Detections:
+        """Moves each kept box to the score-weighted mean of the candidates that overlap it."""
+        overlapping = iou(kept.boxes[:, None], candidates.boxes) > self.iou  # [kept, candidates]
+        weights = (overlapping & self._rivals(kept.labels[:, None], candidates.labels)) * candidates.scores.double()
+        total = weights.sum(dim=1, keepdim=True)  # 0 for a box with no area, which does not even overlap itself
+        boxes = torch.where(total > 0, (weights @ candidates.boxes.double() / total).float(), kept.boxes)
+        return Detections(boxes, kept.scores, kept.labels)
+
+    def _one_by_one(self, candidates: Detections) -> Detections:
+        """Takes the best box and lowers its rivals' scores, again and again.
+
+        DIoU-NMS removes them, but spares those whose centre is far off. Soft NMS lowers them by a Gaussian of the IoU.
+        """
+        boxes, labels, scores = candidates.boxes, candidates.labels, candidates.scores.clone()
+        kept, kept_scores = [], []
+        for _ in range(min(self.max_boxes, len(candidates))):
+            best = int(scores.argmax())
+            if scores[best] <= self.min_score:
+                break
+            kept.append(best)
+            kept_scores.append(float(scores[best]))
+            rivals = self._rivals(labels[best], labels).nonzero().squeeze(1)
+            if self.kind == "soft":
+                scores[rivals] *= torch.exp(-iou(boxes[best], boxes[rivals]).square() / self.soft_sigma)
+            else:
+                scores[rivals] *= diou(boxes[best], boxes[rivals]) <= self.iou
+            scores[best] = 0
+        return Detections(boxes[kept], scores.new_tensor(kept_scores), labels[kept])
+
+
+def _best(candidates: Detections, count: int) -> Detections:
+    """The `count` highest scores, in order. Ties stay in their first order, so a longer list starts the same way."""
+    if len(candidates) > count:
+        candidates = candidates[candidates.scores >= candidates.scores.topk(count, sorted=False).values.min()]
+    return candidates[candidates.scores.argsort(descending=True, stable=True)[:count]]

@@ -1,0 +1,18 @@
+"""Keeps layers as they are."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+from yolov5_lit.errors import UserError, did_you_mean
+
+
+def freeze(model: nn.Module, names: Sequence[str]) -> None:
+    """Stops the named layers' gradients, and puts them in evaluation mode so that BatchNorm's statistics stay too."""
+    layers = dict(model.named_modules())
+    for name in names:
+        if name not in layers:
+            raise UserError(f"hyp.freeze: the model has no layer '{name}'.{did_you_mean(name, layers)}")
+        layers[name].requires_grad_(False).eval()
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise UserError("hyp.freeze leaves nothing to train.")

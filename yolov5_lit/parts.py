@@ -1,0 +1,86 @@
+"""Turns a part of a model, written as plain data, into the factory that builds it.
+
+A part is a built-in's stable name (`sppf`), the import path of the user's own class or function (`my_blocks.Pool`), or
+a mapping with either under `_target_` and the part's own arguments beside it.
+"""
+
+import importlib
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from yolov5_lit.errors import UserError, did_you_mean
+
+PartSpec = Any  # str | Mapping[str, Any]; OmegaConf has no such union
+Factory = Callable[..., Any]
+ANY_MODULE = "*"
+
+
+class Part:
+    """A factory with its configured arguments bound.
+
+    Keywords in a call are offers: the factory gets those that its signature names. So a block that has no use for
+    `conv` or `shortcut` need not accept them. Configured arguments are checked strictly, and win over offers.
+    """
+
+    def __init__(self, where: str, factory: Factory, arguments: Mapping[str, Any]) -> None:
+        self.where, self.factory, self.arguments = where, factory, dict(arguments)
+        parameters = inspect.signature(factory).parameters
+        self.accepted = set(parameters)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            for name in self.arguments.keys() - self.accepted:
+                raise UserError(f"{where} has no setting '{name}'.{did_you_mean(name, self.accepted)}")
+
+    def __call__(self, *args: Any, **offers: Any) -> Any:
+        keywords = {name: value for name, value in offers.items() if name in self.accepted} | self.arguments
+        try:
+            inspect.signature(self.factory).bind(*args, **keywords)
+        except TypeError as error:
+            raise UserError(f"{self.where} cannot be called with {len(args)} positional arguments: {error}.") from error
+        return self.factory(*args, **keywords)
+
+
+def target_of(spec: PartSpec) -> Any:
+    return spec.get("_target_") if isinstance(spec, Mapping) else spec
+
+
+def resolve(where: str, spec: PartSpec, built_ins: Mapping[str, Factory], trust: Collection[str] = ()) -> Part:
+    """`where` names the part in messages. An import path is followed only if `trust` has its module."""
+    target = target_of(spec)
+    if not isinstance(target, str):
+        raise UserError(f"{where} needs a name, or a mapping with a `_target_`. Built in: {', '.join(built_ins)}.")
+    arguments = {key: value for key, value in spec.items() if key != "_target_"} if isinstance(spec, Mapping) else {}
+    if target in built_ins:
+        return Part(where, built_ins[target], arguments)
+    if "." not in target:
+        choices = f" Built in: {', '.join(built_ins)}." if len(built_ins) < 20 else ""
+        raise UserError(f"{where}: nothing is called '{target}'.{did_you_mean(target, built_ins)}{choices}")
+    return Part(where, _import(where, target, trust), arguments)
+
+
+def require_trusted(where: str, parts: Mapping[str, PartSpec], trust: Collection[str]) -> None:
+    """Checks a whole description, as read from a file, before it joins a config, whose parts are all trusted."""
+    for slot, spec in parts.items():
+        if slot != "name" and isinstance(target := target_of(spec), str) and "." in target:
+            _require_trust(f"{where}.{slot}", target, trust)
+
+
+def _require_trust(where: str, path: str, trust: Collection[str]) -> None:
+    module_name = path.rpartition(".")[0]
+    if ANY_MODULE not in trust and module_name not in trust:
+        raise UserError(
+            f"{where} is '{path}', which is not built in. Nothing was imported. "
+            f"If that code is yours, allow it with trust=[{module_name}]."
+        )
+
+
+def _import(where: str, path: str, trust: Collection[str]) -> Factory:
+    _require_trust(where, path, trust)
+    module_name, _, name = path.rpartition(".")
+    try:
+        module = importlib.import_module(module_name)
+    except (ImportError, ValueError, TypeError) as error:
+        raise UserError(f"{where}: cannot import '{module_name}': {error}.") from error
+    if not callable(getattr(module, name, None)):
+        raise UserError(f"{where}: '{module_name}' has no class or function '{name}'.{did_you_mean(name, dir(module))}")
+    return getattr(module, name)

@@ -1,0 +1,37 @@
+"""Images of a split with their predictions, and the true boxes in white."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from yolov5_lit.data.dataset import Split
+from yolov5_lit.data.images import read_fitted
+from yolov5_lit.plots.boxes import class_colour, draw_boxes, grid
+
+_TILE = 400
+_MOST_BOXES = 50
+
+
+class Found(NamedTuple):
+    """One image's detections, best first, in its original pixels."""
+
+    boxes: np.ndarray  # [K, 4]
+    scores: np.ndarray  # [K]
+    labels: np.ndarray  # [K]
+
+
+def gallery(split: Split, found: dict[int, Found], names: Sequence[str]) -> Image.Image:
+    """`found` has the index of each image to show."""
+    tiles = []
+    for index, detections in found.items():
+        pixels, original = read_fitted(split.path(index), _TILE)
+        tile, scale = Image.fromarray(pixels), _TILE / max(original)
+        true = split.objects.boxes[split.trainable_objects(index)] * scale
+        draw_boxes(tile, true, [(255, 255, 255)] * len(true), [""] * len(true))
+        boxes, scores, labels = (values[:_MOST_BOXES] for values in detections)
+        captions = [f"{names[label]} {score:.2f}" for label, score in zip(labels, scores, strict=True)]
+        draw_boxes(tile, boxes * scale, [class_colour(label) for label in labels], captions)
+        tiles.append(tile)
+    return grid(tiles)

@@ -1,0 +1,264 @@
+"""The LightningModule: one training step, and one validation step, for any detector."""
+
+import logging
+import math
+from collections.abc import Collection
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from lightning.pytorch.strategies import ParallelStrategy
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+
+from yolov5_lit.data.anchors import box_sizes, choose_anchors
+from yolov5_lit.errors import RunFailedError, UserError
+from yolov5_lit.evaluation.coco import CocoMetric, Evaluation
+from yolov5_lit.losses.build import build_loss
+from yolov5_lit.losses.compute_loss import LossSettings
+from yolov5_lit.models.detector import Detector
+from yolov5_lit.ops.nms import NMS
+from yolov5_lit.optim.ema import MovingAverage
+from yolov5_lit.optim.freezing import freeze
+from yolov5_lit.optim.optimizers import build_optimizer
+from yolov5_lit.optim.schedule import Schedule
+from yolov5_lit.optim.settings import Optimisation
+from yolov5_lit.structures import Batch, DenseOutput
+from yolov5_lit.training.compiling import LossStep
+from yolov5_lit.training.datamodule import DetectionDataModule
+from yolov5_lit.training.scoring import Scoring, scalar_scores
+from yolov5_lit.training.totals import Totals
+from yolov5_lit.weights.format import Weights
+from yolov5_lit.weights.loading import CHECKPOINT_KEY
+
+log = logging.getLogger(__name__)
+
+_BATCHES_BETWEEN_CHECKS = 100
+
+
+class DetectionModule(LightningModule):
+    """Trains and scores a detector on a `DetectionDataModule`.
+
+    Optimisation is manual, because YOLOv5 sums gradients over a number of batches that grows during warm-up, where
+    Lightning would average them over a fixed number.
+    """
+
+    def __init__(
+        self,
+        detector: Detector,
+        optimisation: Optimisation | None = None,
+        loss_settings: LossSettings | None = None,
+        nms: NMS | None = None,
+        max_detections: int = Scoring.max_detections,
+        compile: bool | None = None,
+        seed: int = 0,
+        trust: Collection[str] = (),
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.optimisation, self.loss_settings = optimisation or Optimisation(), loss_settings or LossSettings()
+        self.nms, self.max_detections = nms or NMS(), max_detections
+        self.wants_compiling, self.seed, self.trust = compile, seed, trust
+
+        self.detector = detector.train()
+        self.average = MovingAverage(detector, self.optimisation.ema_decay, self.optimisation.ema_ramp)
+        freeze(detector, self.optimisation.freeze)
+        for module in detector.modules():
+            if isinstance(module, nn.BatchNorm2d) and self.optimisation.batch_norm_momentum is not None:
+                module.momentum = self.optimisation.batch_norm_momentum
+        self.loss: nn.Module | None = None  # its gains depend on the data, and scoring alone needs none
+
+        self.last_step = -1  # the batch after which the optimiser last stepped
+        self.epoch_metrics: dict[str, float] = {}
+        self.evaluation: Evaluation | None = None  # of the current epoch
+        self._restored_gradients: dict[str, Tensor] | None = None
+
+    @property
+    def data(self) -> DetectionDataModule:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    @property
+    def schedule(self) -> Schedule:
+        epochs, batches = self.trainer.max_epochs or 1, int(self.trainer.num_training_batches)
+        return Schedule(self.optimisation, epochs, batches, self.data.batch_size)
+
+    def forward(self, images: Tensor) -> DenseOutput:
+        return self.detector(images)
+
+    def weights(self) -> Weights:
+        """The averaged model, which is the one that is scored."""
+        return Weights.of(self.average.model, self.data.image_size)
+
+    def prepare_loss(self, image_size: int) -> None:
+        spec = self.detector.spec
+        self.loss = build_loss(
+            loss=spec.loss,
+            assigner=spec.assigner,
+            box_loss=spec.box_loss,
+            coder=self.detector.coder,
+            settings=self.loss_settings,
+            strides=self.detector.strides,
+            num_classes=len(self.detector.names),
+            image_size=image_size,
+            trust=self.trust,
+        )
+
+    def setup(self, stage: str) -> None:
+        if self.data is None or tuple(self.data.names) != self.detector.names:
+            raise UserError("Give the Trainer a datamodule whose `names` are the detector's.")
+        self.detector.check_image_size(self.data.image_size)
+        self.data.stride = self.detector.stride
+        if stage == "fit" and (self.trainer.max_epochs or 0) < 1:
+            raise UserError("trainer.max_epochs must be 1 or more, since the schedule is laid out over it.")
+        if self.loss is None and (stage == "fit" or self.trainer.ckpt_path):
+            self.prepare_loss(self.data.image_size)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        kernels = [parameter for parameter in self.detector.parameters() if parameter.ndim > 1]
+        # Fused optimisers undo fp16's loss scale themselves, which is too late for clipping.
+        fused = self.trainer.precision != "16-mixed" and self.device.type in ("cpu", "cuda")
+        return build_optimizer(self.detector, self.optimisation, [kernels[0], *self.detector.head.parameters()], fused)
+
+    # Training
+
+    def on_train_start(self) -> None:
+        assert self.loss is not None
+        log.info("Schedule: %s", self.schedule)
+        if self._restored_gradients is None:
+            self._fit_anchors()
+        for name, gradient in (self._restored_gradients or {}).items():
+            parameter = self.detector.get_parameter(name)
+            parameter.grad = torch.empty_like(parameter).copy_(gradient)
+        self.average.follow(self.detector)
+        self._loss_step = LossStep(self.detector, self.loss, self.trainer, self.wants_compiling, self.schedule)
+
+    def _fit_anchors(self) -> None:
+        anchors, averaged, settings = self.detector.anchors, self.average.model.anchors, self.loss_settings
+        if anchors is not None and averaged is not None:
+            sizes = box_sizes(self.data.training_split, self.data.image_size)
+            choice = choose_anchors(sizes, anchors.cpu(), settings.anchor_t, settings.autoanchor)
+            log.info("AutoAnchor: %s", choice)
+            averaged.copy_(anchors.copy_(choice.anchors))
+
+    def on_train_epoch_start(self) -> None:
+        self.losses, self.counts, self.gradient_norms = Totals(), Totals(), Totals()
+        self.epoch_metrics, self.evaluation = {}, None
+        # Dropout and its kin then draw the same in a resumed run.
+        torch.manual_seed(np.random.default_rng([self.seed, self.current_epoch, self.global_rank]).integers(2**63))
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        schedule = self.schedule
+        number = self.current_epoch * schedule.batches_per_epoch + batch_idx
+        schedule.apply(self.trainer.optimizers[0], number)
+        will_step = number - self.last_step >= schedule.accumulation(number)
+        if self.optimisation.multi_scale:
+            batch = self._rescaled(batch, number)
+
+        terms, counts = self._loss_step(batch.images, batch.targets)
+        # Each term is a mean, and YOLOv5 wants a sum over the global batch. DDP's averaging takes back the world size.
+        loss = sum(terms.values()) * (len(batch.images) * self.trainer.world_size)
+        strategy = self.trainer.strategy
+        # Gradients that wait for the next epoch go into the checkpoint, so by then they must be those of all ranks.
+        stays_local = isinstance(strategy, ParallelStrategy) and not (will_step or self.trainer.is_last_batch)
+        with strategy.block_backward_sync() if stays_local else nullcontext():  # type: ignore[attr-defined]
+            self.manual_backward(loss)  # type: ignore[arg-type]
+
+        if will_step:
+            optimizer: Any = self.optimizers()
+            optimizer.step()
+            optimizer.zero_grad()
+            self.average.update()
+            self.last_step = number
+        self.losses.add(terms)
+        self.counts.add(counts)
+        if (batch_idx + 1) % _BATCHES_BETWEEN_CHECKS == 0 or self.trainer.is_last_batch:
+            self._stop_if_diverged()
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        norm = nn.utils.clip_grad_norm_(parameters, self.optimisation.clip_norm or math.inf, foreach=True)
+        # fp16's loss scale finds its level by overflowing now and then; those steps are skipped.
+        self.gradient_norms.add({"gradient_norm": norm.nan_to_num(0, 0)})
+
+    def _rescaled(self, batch: Batch, number: int) -> Batch:
+        stride, size = self.detector.stride, self.data.image_size
+        random = np.random.default_rng([self.seed, number])
+        longer = stride * int(random.integers(max(math.ceil(size / 2 / stride), 2), 3 * size // 2 // stride + 1))
+        old_height, old_width = batch.images.shape[2:]
+        height, width = (math.ceil(side * longer / size / stride) * stride for side in (old_height, old_width))
+        images = functional.interpolate(batch.images / 255, (height, width), mode="bilinear")
+        boxes = batch.targets.boxes.clone()
+        boxes[:, 0::2] *= width / old_width
+        boxes[:, 1::2] *= height / old_height
+        return batch._replace(images=images, targets=batch.targets._replace(boxes=boxes))
+
+    def _stop_if_diverged(self) -> None:
+        """One overflow does no harm if it stays out of the weights. Once it is in, every later loss is NaN too."""
+        state = [tensor for tensor in self.detector.state_dict().values() if tensor.is_floating_point()]
+        is_broken = not nn.utils.get_total_norm(state, math.inf).isfinite()
+        if self.trainer.strategy.reduce_boolean_decision(is_broken, all=False):
+            raise RunFailedError(
+                f"The loss stopped being finite in epoch {self.current_epoch}. The last checkpoint is from before that. "
+                "Try a lower hyp.lr0, or trainer.precision=32-true."
+            )
+
+    def on_train_epoch_end(self) -> None:
+        self._stop_if_diverged()  # also for an epoch that was cut short
+        means = {f"{name}_loss": mean for name, mean in self.losses.means(self.trainer.strategy).items()}
+        means |= self.gradient_norms.means()
+        means |= {
+            name: mean * self.trainer.world_size for name, mean in self.counts.means(self.trainer.strategy).items()
+        }
+        means["lr"] = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self._report({f"train/{name}": value for name, value in means.items()})
+
+    def _report(self, metrics: dict[str, float]) -> None:
+        self.epoch_metrics |= metrics
+        self.log_dict(metrics, sync_dist=False)  # they are the same on every rank already
+
+    # Validation
+
+    def on_validation_model_zero_grad(self) -> None:
+        """Lightning would clear the gradients here, but those of an epoch's last batches may be waiting for a step."""
+
+    def on_validation_epoch_start(self) -> None:
+        if distributed.is_initialized():  # each rank has its own BatchNorm statistics; the first's are saved
+            for buffer in self.average.model.buffers():
+                distributed.broadcast(buffer, src=0)
+        # In a tuple, to keep these out of the checkpoint.
+        self._validation = (
+            self.average.model.folded(),
+            CocoMetric(self.data.ground_truth, self.max_detections),
+            Totals(),
+        )
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        assert batch.placements is not None
+        detector, metric, losses = self._validation
+        output = detector(batch.images)
+        metric.update(detector.detect(output, self.nms, batch.placements), batch.indices)
+        if self.loss is not None:
+            losses.add(self.loss(output, batch.targets).terms, weight=int((batch.indices >= 0).sum()))
+
+    def on_validation_epoch_end(self) -> None:
+        _, metric, losses = self._validation
+        evaluation, means = metric.compute(), losses.means(self.trainer.strategy)
+        del self._validation
+        if not self.trainer.sanity_checking:
+            self.evaluation = evaluation
+            self.data.note_scores(evaluation.scores["per_class"])
+            metrics = scalar_scores(evaluation.scores) | {f"{name}_loss": mean for name, mean in means.items()}
+            self._report({f"val/{name}": value for name, value in metrics.items()})
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[CHECKPOINT_KEY] = self.weights().metadata()
+        checkpoint["last_step"] = self.last_step
+        parameters = self.detector.named_parameters()
+        checkpoint["gradients"] = {name: each.grad for name, each in parameters if each.grad is not None}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.last_step, self._restored_gradients = checkpoint["last_step"], checkpoint["gradients"]

@@ -1,0 +1,128 @@
+"""Writes each epoch into the run's folder, keeps the best one, and stops the run when none has been better for long."""
+
+import csv
+import io
+import logging
+import pickle
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from yolov5_lit.errors import UserError
+from yolov5_lit.files import write_bytes, write_json, write_text
+from yolov5_lit.plots.curves import draw_curves
+from yolov5_lit.training.run_folder import RunFolder
+from yolov5_lit.training.scoring import Scoring
+from yolov5_lit.weights.format import save_weights
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_PLOTS = 120
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Replaces a checkpoint in one step, and reads only tensors and plain types."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        content = io.BytesIO()  # `torch.save` would report a full disk as a failure of its own
+        torch.save(checkpoint, content)
+        write_bytes(Path(path), content.getvalue())
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+            raise UserError(f"{path}: damaged, or holds more than tensors and plain data. Nothing was run.") from error
+
+
+class RunRecorder(Checkpoint):
+    """The checkpoint is written first and the other files from it, again on resume, so a kill cannot part them."""
+
+    def __init__(self, scoring: Scoring) -> None:
+        self.scoring = scoring
+        self.run = RunFolder(Path())  # only the first rank writes, and only it learns the folder
+        self.protocol: dict[str, Any] = {}  # how the scores were measured; stored with them
+        self.history: list[dict[str, float]] = []
+        self.seconds: list[float] = []  # apart from the history, which is the same in every repeat of a run
+        self.best_epoch = -1
+        self.best_scores: dict[str, Any] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("history", "seconds", "best_epoch", "best_scores")}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._plotted_at = time.monotonic()
+        if trainer.is_global_zero:
+            schedule = module.schedule
+            effective = {
+                "precision": trainer.precision,
+                "processes": trainer.world_size,
+                "warmup_batches": schedule.warmup_batches,
+                "accumulation": schedule.accumulation(schedule.warmup_batches),
+                "weight_decay": schedule.weight_decay,
+                "gains": getattr(module.loss, "gains", None),
+            }
+            self.run.update_record(effective=effective)
+        if self.history:
+            self._write_results(trainer, module)
+            self._stop_if_out_of_patience(trainer)
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        self._started_at = time.monotonic()
+        if trainer.current_epoch + 1 == trainer.max_epochs:
+            trainer.check_val_every_n_epoch = 1  # the last epoch is always scored
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+        if 0 <= trainer.max_steps <= trainer.global_step:
+            trainer.should_stop = True  # unlike the step limit itself, this makes Lightning validate first
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        row = {"epoch": trainer.current_epoch, **dict(sorted(module.epoch_metrics.items()))}
+        merit = self.scoring.merit(row)
+        best_merit = self.scoring.merit(self.history[self.best_epoch]) if self.history else None
+        if best_merit is None or (merit is not None and merit > best_merit):
+            self.best_epoch, self.best_scores = len(self.history), module.evaluation.scores if module.evaluation else {}
+        self.history.append(row)
+        self.seconds.append(time.monotonic() - self._started_at)
+
+        trainer.save_checkpoint(self.run.checkpoint, weights_only=False)
+        self._write_results(trainer, module)
+        losses = "  ".join(f"{name} {row[f'train/{name}_loss']:.4f}" for name in module.losses.sums)
+        scores = f"  AP {row['val/map']:.3f}  AP50 {row['val/map50']:.3f}" if merit is not None else ""
+        log.info("epoch %d/%d  %s%s  %.1f s", len(self.history), trainer.max_epochs, losses, scores, self.seconds[-1])
+        self._stop_if_out_of_patience(trainer)
+
+    def finish(self, module: Any) -> None:
+        """After `fit`, which starts nothing if the run was killed just after its last checkpoint."""
+        self._plotted_at = -float("inf")
+        self._write_results(module.trainer, module)
+
+    def _write_results(self, trainer: Trainer, module: Any) -> None:
+        if not trainer.is_global_zero:
+            return
+        if self.best_epoch == len(self.history) - 1:
+            save_weights(module.weights(), self.run.best_weights)
+            write_json(self.run.scores, self.best_scores | {"epoch": self.best_epoch, "protocol": self.protocol})
+        table = io.StringIO()
+        writer = csv.DictWriter(table, ["epoch", *sorted({name for row in self.history for name in row} - {"epoch"})])
+        writer.writeheader()
+        writer.writerows({name: f"{value:.8g}" for name, value in row.items()} for row in self.history)
+        write_text(self.run.history, table.getvalue())
+        self.run.update_record(epochs=len(self.history), train_seconds=round(sum(self.seconds), 2))
+        if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS:
+            draw_curves(self.history, self.best_epoch, self.run.path / "curves.png")
+            self._plotted_at = time.monotonic()
+
+    def _stop_if_out_of_patience(self, trainer: Trainer) -> None:
+        waited, patience = len(self.history) - 1 - self.best_epoch, self.scoring.patience
+        if patience and waited >= patience and self.scoring.merit(self.history[-1]) is not None:
+            log.info("Stopping early: none of the last %d epochs was better than the best.", waited)
+            trainer.should_stop = True

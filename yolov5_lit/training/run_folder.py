@@ -1,0 +1,109 @@
+"""A run's folder: its files, its record of itself, and the lock that keeps a second process out."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from yolov5_lit.errors import UserError
+from yolov5_lit.files import PARTIAL_SUFFIX, read_yaml, write_json, write_text
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+_LOCK_WAIT = 6  # seconds: a killed run's loader workers hold the lock until they notice, within five
+
+
+def new_folder(command: str) -> Path:
+    """`runs/COMMAND/DATE_TIME`, made here so that two commands in one second cannot both take it."""
+    name = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    for attempt in count(1):
+        folder = Path("runs", command, name if attempt == 1 else f"{name}_{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(not file.name.startswith(".") for file in folder.iterdir())):
+        advice = f", or carry the run on with resume={folder}" if RunFolder(folder).exists else ""
+        raise UserError(f"output_dir: {folder} is not empty, and nothing is ever overwritten. Choose another{advice}.")
+
+
+def output_folder(command: str, wanted: str | None) -> Path:
+    """An empty folder for a command's results."""
+    if wanted is None:
+        return new_folder(command)
+    folder = Path(wanted).expanduser()
+    require_unused(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system releases the lock when its process ends, however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(timeout=_LOCK_WAIT)
+    except Timeout as error:
+        raise UserError(f"Another process is writing to {folder}.") from error
+    try:
+        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+class RunFolder:
+    """`config.yaml` is written first and makes the folder a run. All results follow from `last.ckpt`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config, self.record_file = path / "config.yaml", path / "run.json"
+        self.checkpoint, self.best_weights = path / "last.ckpt", path / "best.safetensors"
+        self.history, self.scores = path / "metrics.csv", path / "metrics.json"
+
+    @property
+    def exists(self) -> bool:
+        return self.config.is_file()
+
+    @property
+    def status(self) -> str:
+        """waiting, started, failed or finished. A run that was killed stays at started."""
+        return self.record().get("status", "waiting")
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        """Call it under the lock."""
+        if not self.exists:
+            require_unused(self.path)
+        text = yaml.safe_dump({"format_version": FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True)
+        write_text(self.config, text)
+
+    def read_config(self) -> dict[str, Any]:
+        config = read_yaml(self.config) if self.exists else None
+        if not isinstance(config, dict) or "format_version" not in config:
+            raise UserError(f"{self.path} is not the folder of a training run.")
+        if (version := config.pop("format_version")) != FORMAT_VERSION:
+            raise UserError(f"{self.path}: a run of format version {version} needs a newer yolov5-lit.")
+        return config
+
+    def record(self) -> dict[str, Any]:
+        return json.loads(self.record_file.read_bytes()) if self.record_file.exists() else {}
+
+    def note_failure(self, error: BaseException) -> None:
+        with suppress(OSError):  # the failure may be a full disk
+            self.update_record(status="failed", error=str(error) or type(error).__name__)
+
+    def update_record(self, **values: Any) -> None:
+        write_json(self.record_file, {"format_version": FORMAT_VERSION} | self.record() | values)

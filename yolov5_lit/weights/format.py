@@ -1,0 +1,91 @@
+"""Our weights file: safetensors, with all that is needed to rebuild the model as JSON in its metadata."""
+
+import json
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import msgspec
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from yolov5_lit.errors import UserError
+from yolov5_lit.files import replacing
+from yolov5_lit.models.build import build_detector
+from yolov5_lit.models.detector import Detector
+from yolov5_lit.models.spec import ModelSpec
+from yolov5_lit.parts import target_of
+
+FORMAT = "yolov5-lit"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A trained model as plain data."""
+
+    spec: ModelSpec
+    names: tuple[str, ...]
+    image_size: int
+    state: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, detector: Detector, image_size: int) -> "Weights":
+        spec = detector.spec
+        if detector.anchors is not None:  # AutoAnchor may have changed them
+            spec = replace(spec, anchors=detector.anchors.flatten(1).tolist())
+        state = {name: tensor.detach().cpu().contiguous() for name, tensor in detector.state_dict().items()}
+        return cls(spec, detector.names, image_size, state)
+
+    def detector(self, trust: Collection[str] = ()) -> Detector:
+        """In evaluation mode. Parts that are not built in load only from the modules named in `trust`."""
+        detector = build_detector(self.spec, self.names, trust=trust)
+        try:
+            detector.load_state_dict(self.state)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split())[:300]
+            raise UserError(f"The stored tensors do not fit the model that the file describes. {detail}") from error
+        return detector.eval()
+
+    def metadata(self) -> dict[str, str]:
+        values = {"format_version": FORMAT_VERSION, "image_size": self.image_size, "names": self.names}
+        values |= {"model": asdict(self.spec), "anchors": self.spec.anchors}
+        return {"format": FORMAT} | {key: json.dumps(value) for key, value in values.items()}
+
+    @classmethod
+    def from_metadata(cls, path: Path, metadata: dict[str, str], state: dict[str, Tensor]) -> "Weights":
+        if metadata.get("format") != FORMAT:
+            raise UserError(f"{path}: not a weights file of yolov5-lit, since it does not describe its model.")
+        if metadata.get("format_version") != str(FORMAT_VERSION):
+            raise UserError(f"{path}: format version {metadata.get('format_version')} needs a newer yolov5-lit.")
+        try:
+            spec = msgspec.json.decode(metadata["model"], type=ModelSpec)
+            names = msgspec.json.decode(metadata["names"], type=tuple[str, ...])
+            image_size = msgspec.json.decode(metadata["image_size"], type=int)
+        except (KeyError, msgspec.DecodeError, RecursionError) as error:
+            raise UserError(f"{path}: its description of the model is damaged: {error}") from error
+        if "${" in json.dumps(asdict(spec)):  # in a config this would read the environment
+            raise UserError(f"{path}: its description of the model holds an interpolation, not plain data.")
+        if target_of(spec.backbone) == "timm" and isinstance(spec.backbone, dict):
+            spec.backbone["pretrained"] = False  # the weights are here, so there is nothing to download
+        return cls(spec, names, image_size, state)
+
+
+def save_weights(weights: Weights, path: Path) -> None:
+    content = memoryview(safetensors.torch.save(weights.state, weights.metadata()))
+    # The library orders the metadata at random. With it sorted, equal weights give equal files.
+    header_end = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(bytes(content[8:header_end])), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with replacing(path) as file:
+        file.writelines([len(header).to_bytes(8, "little"), header, content[header_end:]])
+
+
+def read_safetensors(path: Path) -> Weights:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            state = {key: file.get_tensor(key) for key in file.offset_keys()}
+            return Weights.from_metadata(path, file.metadata() or {}, state)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path}: not a whole safetensors file: {error}") from error

@@ -1,0 +1,62 @@
+"""From what the user typed after `weights=` to `Weights`."""
+
+import io
+import logging
+import os
+import re
+import urllib.request
+import zipfile
+from http.client import HTTPException
+from pathlib import Path
+
+from yolov5_lit.errors import UserError
+from yolov5_lit.files import cache_folder, write_bytes
+from yolov5_lit.weights.format import Weights, read_safetensors
+from yolov5_lit.weights.official import import_official
+from yolov5_lit.weights.pickles import read_pickle
+
+log = logging.getLogger(__name__)
+
+RELEASE_URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0"
+CHECKPOINT_KEY = "yolov5_lit"  # where a training checkpoint keeps its weights' metadata
+_OFFICIAL_NAME = re.compile(r"yolov5[nsmlx]6?\.pt")
+_EMA_PREFIX = "average.model."
+
+
+def load_weights(name: str | Path) -> Weights:
+    """Takes our `.safetensors`, our `.ckpt` (its averaged weights), an official `.pt`, or an official file's name."""
+    path = locate_weights(name)
+    if path.suffix.lower() == ".safetensors":
+        return read_safetensors(path)
+    content = read_pickle(path)
+    if isinstance(content, dict) and CHECKPOINT_KEY in content:
+        stored = content["state_dict"]
+        state = {key.removeprefix(_EMA_PREFIX): stored[key] for key in stored if key.startswith(_EMA_PREFIX)}
+        return Weights.from_metadata(path, content[CHECKPOINT_KEY], state)
+    return import_official(path, content)
+
+
+def locate_weights(name: str | Path) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    if _OFFICIAL_NAME.fullmatch(str(name)):
+        cached = cache_folder("weights") / name
+        if not cached.exists():
+            _download(f"{os.environ.get('YOLOV5_LIT_WEIGHTS_URL', RELEASE_URL).rstrip('/')}/{name}", cached)
+        return cached
+    if path.is_dir():
+        raise UserError(f"weights: {path} is a folder. A run's weights are in {path / 'best.safetensors'}.")
+    raise UserError(f"weights: no file {name}, and it is not an official name such as yolov5s.pt.")
+
+
+def _download(url: str, path: Path) -> None:
+    log.info("Downloading %s (Ultralytics' weights, under their licence) to %s", url, path)
+    try:
+        with urllib.request.urlopen(url, timeout=30) as response:
+            content = response.read()  # raises if fewer bytes come than were promised
+    except (OSError, HTTPException, ValueError) as error:
+        raise UserError(f"Could not download {url}: {error}. Fetch it by hand and give its path.") from error
+    if not zipfile.is_zipfile(io.BytesIO(content)):  # such as a proxy's login page, which must not stay in the cache
+        raise UserError(f"{url} did not answer with a checkpoint. Fetch it by hand and give its path.")
+    write_bytes(path, content)

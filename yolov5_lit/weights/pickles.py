@@ -1,0 +1,44 @@
+"""Reads a PyTorch pickle without running anything that it names."""
+
+import pickle
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from yolov5_lit.errors import UserError
+
+# What official checkpoints and users' fine-tuned ones hold besides tensors: the reference's own classes, PyTorch's
+# layers, and the paths, numbers and options of the training run. Each is replaced by an empty stand-in.
+_HARMLESS = re.compile(
+    r"(yolov5\.)?models\.\w+\.\w+|torch\.nn\.modules\.\w+\.[A-Z]\w*|pathlib(\._local)?\.\w*Path|argparse\.Namespace"
+    r"|numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))"
+)
+
+
+class StandIn:
+    """Keeps the attributes that the pickle gives it, and does nothing."""
+
+    kind = ""
+
+    def __new__(cls, *_: Any) -> "StandIn":
+        return super().__new__(cls)
+
+    def __setstate__(self, state: Any) -> None:
+        self.fields: dict[str, Any] = state if isinstance(state, dict) else {}
+
+
+def read_pickle(path: Path) -> Any:
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path}: not a weights file, or cut short.")
+    try:
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        if refused := sorted(name for name in named if not _HARMLESS.fullmatch(name)):
+            raise UserError(f"{path}: refused, since it names code to run: {', '.join(refused)}. Nothing was run.")
+        stand_ins = [(type("StandIn", (StandIn,), {"kind": name.rpartition(".")[2]}), name) for name in named]
+        with torch.serialization.safe_globals(stand_ins):  # type: ignore[arg-type]
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, ValueError, EOFError, KeyError, IndexError, TypeError) as error:
+        raise UserError(f"{path}: damaged, or not a checkpoint that can be read safely.") from error
