@@ -1,5 +1,6 @@
 """What this machine can do, and the defaults that follow."""
 
+import ctypes
 import os
 import platform
 from pathlib import Path
@@ -63,3 +64,14 @@ def describe(device: torch.device) -> str:
     lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
     name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
     return f"{name}, {usable_cores()} cores"
+
+
+def keep_freed_memory() -> None:
+    """Tells glibc not to hand a step's buffers back to the system, from which the next step would fault them in again.
+
+    It concerns the whole process, so only the command line calls it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)

@@ -4,10 +4,10 @@ Cross-stage partial (CSP) blocks send only half of the channels through the bott
 them, which saves computation and gives the gradient a short way back.
 """
 
-import torch
 from torch import Tensor, nn
 
 from yolov5_lit.blocks.conv import ConvBlock, ModuleFactory, batch_norm, silu
+from yolov5_lit.blocks.joining import concatenate
 
 
 class Bottleneck(nn.Module):
@@ -36,7 +36,7 @@ class C3(nn.Module):
         self.join = conv(2 * half, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.join(torch.cat([self.bottlenecks(self.entry(x)), self.bypass(x)], dim=1))
+        return self.join(concatenate([self.bottlenecks(self.entry(x)), self.bypass(x)]))
 
 
 class BottleneckCSP(nn.Module):
@@ -62,7 +62,7 @@ class BottleneckCSP(nn.Module):
         self.join = conv(2 * half, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        branches = torch.cat([self.exit(self.bottlenecks(self.entry(x))), self.bypass(x)], dim=1)
+        branches = concatenate([self.exit(self.bottlenecks(self.entry(x))), self.bypass(x)])
         return self.join(self.activation(self.norm(branches)))
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from yolov5_lit.blocks.conv import ConvBlock, ModuleFactory
+from yolov5_lit.blocks.joining import concatenate
 
 
 def _max_pool(x: Tensor, size: int) -> Tensor:
@@ -26,7 +26,7 @@ class SPP(nn.Module):
         return [x, *(_max_pool(x, size) for size in self.sizes)]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.join(torch.cat(self.pyramid(self.reduce(x)), dim=1))
+        return self.join(concatenate(self.pyramid(self.reduce(x))))
 
 
 class SPPF(SPP):

@@ -1,13 +1,16 @@
 """`yolov5-lit COMMAND key=value ...`. Nothing heavy is imported until a command needs it."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 from yolov5_lit.cli.help import COMMANDS, OVERVIEW
 from yolov5_lit.errors import RunFailedError, UserError, did_you_mean
@@ -60,7 +63,7 @@ def _dispatch(words: list[str]) -> None:
             raise UserError(f"--config-dir: {options.config_dir} is not a folder.")
         os.environ[sources.USER_CONF] = str(options.config_dir.resolve())
     parsed = overrides.parse(settings, sweep=options.multirun)
-    module = importlib.import_module(f"yolov5_lit.cli.{command}")
+    module = _load(command)
     _set_up_messages()
     action = "show" if options.cfg else "sweep" if options.multirun else "run"
     if not hasattr(module, action):
@@ -68,11 +71,24 @@ def _dispatch(words: list[str]) -> None:
     getattr(module, action)(parsed)
 
 
+def _load(command: str) -> ModuleType:
+    """The imports make a million objects that never die, and that the garbage collector would visit again and again."""
+    gc.disable()
+    module = importlib.import_module(f"yolov5_lit.cli.{command}")
+    gc.freeze()
+    gc.enable()
+    from yolov5_lit import hardware
+
+    hardware.keep_freed_memory()
+    return module
+
+
 class _Printer(logging.Handler):
     """Looks `sys.stdout` up each time, since the progress bar replaces it to keep lines above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), flush=True)
+        with suppress(OSError):  # a closed terminal is no reason to lose a run
+            print(self.format(record), flush=True)
 
 
 def _set_up_messages() -> None:

@@ -5,11 +5,11 @@ It takes and gives one map a level, finest first, and declares its outputs in `f
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from yolov5_lit.blocks.conv import ModuleFactory
+from yolov5_lit.blocks.joining import concatenate
 from yolov5_lit.errors import require_choice
 from yolov5_lit.structures import FeatureSpec
 
@@ -26,7 +26,7 @@ class Fusion(nn.Module):
         self.block = block(channels if add else channels + skip_channels, out_channels)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        return self.block(x + self.project(skip) if self.add else torch.cat([x, skip], dim=1))
+        return self.block(x + self.project(skip) if self.add else concatenate([x, skip]))
 
 
 class PAN(nn.Module):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from yolov5_lit.errors import UserError, require_range
 from yolov5_lit.parts import PartSpec
@@ -19,7 +20,7 @@ class ModelSpec:
     neck_repeats: int = 3
     first_level: int = 3  # the finest level that predicts
     # One row of width, height pairs for each predicting level, in pixels.
-    anchors: list[list[float]] = field(
+    anchors: list[Any] = field(
         default_factory=lambda: [[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119], [116, 90, 156, 198, 373, 326]]
     )
 
@@ -45,6 +46,10 @@ class ModelSpec:
             require_range("model.channels times model.width", channels * self.width, 0.01, 8192)
         for repeats in [*self.repeats, self.neck_repeats]:
             require_range("model.repeats", repeats, 1, 100)
+        if not all(
+            isinstance(row, list) and all(isinstance(side, int | float) for side in row) for row in self.anchors
+        ):
+            raise UserError("model.anchors must be a list of lists of numbers.")
         if len(self.repeats) != len(self.channels) - 1:
             raise UserError("model.repeats needs one entry fewer than model.channels, since the stem has none.")
 

@@ -1,0 +1,61 @@
+"""What several test files need."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import torch
+from safetensors.torch import load_file
+
+from yolov5_lit.cli.main import main
+from yolov5_lit.models.build import build_detector
+from yolov5_lit.models.spec import ModelSpec
+
+NAMES = ("circle", "square", "triangle")
+# A real YOLOv5, as small as one can be.
+TINY = ["model=yolov5n", "model.width=0.0625", "model.depth=0.1", "data.image_size=64", "data.batch_size=4"]
+
+
+def tiny_detector(names=NAMES, seed=0, **changes):
+    return build_detector(ModelSpec(**{"width": 0.0625, "depth": 0.1} | changes), names, seed=seed)
+
+
+def cli(*words):
+    """Runs the command line in this process, and gives its exit code."""
+    try:
+        main([str(word) for word in words])
+    except SystemExit as stop:
+        return stop.code
+    return 0
+
+
+def command(*words):
+    return [sys.executable, "-m", "yolov5_lit", *map(str, words)]
+
+
+def run_process(words, **options):
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def read_csv(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def checkpoint_state(run):
+    return torch.load(run / "last.ckpt", weights_only=True)["state_dict"]
+
+
+def assert_same_run(first, second):
+    """To the bit: the last weights and their average, the best weights, and every figure."""
+    torch.testing.assert_close(checkpoint_state(first), checkpoint_state(second), rtol=0, atol=0)
+    torch.testing.assert_close(*(load_file(run / "best.safetensors") for run in (first, second)), rtol=0, atol=0)
+    for name in ("best.safetensors", "metrics.csv", "metrics.json"):
+        assert (first / name).read_bytes() == (second / name).read_bytes(), name

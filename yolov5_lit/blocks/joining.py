@@ -1,0 +1,27 @@
+"""Concatenation along the channels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def concatenate(maps: Sequence[Tensor]) -> Tensor:
+    """`torch.cat(maps, dim=1)`, with a quicker backward pass on a CPU."""
+    if maps[0].is_cpu and maps[0].requires_grad:
+        return _ConcatenateWithDenseGradients.apply(*maps)
+    return torch.cat(list(maps), dim=1)
+
+
+class _ConcatenateWithDenseGradients(torch.autograd.Function):
+    """In channels-last memory a slice of channels is full of gaps, and CPU kernels crawl over it. A copy is cheaper."""
+
+    @staticmethod
+    def forward(context: Any, *maps: Tensor) -> Tensor:
+        context.widths = [x.shape[1] for x in maps]
+        return torch.cat(maps, dim=1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        return tuple(part.contiguous(memory_format=torch.channels_last) for part in gradient.split(context.widths, 1))
