@@ -20,3 +20,31 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the real data and reference numbers in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A small generated dataset. Batches of 4 leave a short one, and 2 ranks cannot share the 7 images equally."""
+    from yolov5_lit.data.generated import write_shapes
+
+    return write_shapes(tmp_path_factory.mktemp("data") / "shapes", train=18, val=7)
+
+
+@pytest.fixture
+def tiny(shapes, tmp_path, monkeypatch):
+    """Settings for a training of about a second, in an empty working folder."""
+    from tests.helpers import TINY
+
+    monkeypatch.chdir(tmp_path)
+    return [*TINY, f"data.path={shapes}", "trainer.max_epochs=2", "trainer.accelerator=cpu"]
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A run on the built-in shapes that has learnt enough for its scores to mean something."""
+    from tests.helpers import cli
+
+    run = tmp_path_factory.mktemp("trained") / "run"
+    settings = "model=yolov5n model.width=0.125 hyp=fast data.image_size=96 trainer.max_epochs=4"
+    assert cli("train", *settings.split(), "trainer.accelerator=cpu", f"output_dir={run}") == 0
+    return run

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import torch
-from safetensors.torch import load_file
 
 from yolov5_lit.cli.main import main
 from yolov5_lit.models.build import build_detector
@@ -51,11 +50,3 @@ def read_csv(path):
 
 def checkpoint_state(run):
     return torch.load(run / "last.ckpt", weights_only=True)["state_dict"]
-
-
-def assert_same_run(first, second):
-    """To the bit: the last weights and their average, the best weights, and every figure."""
-    torch.testing.assert_close(checkpoint_state(first), checkpoint_state(second), rtol=0, atol=0)
-    torch.testing.assert_close(*(load_file(run / "best.safetensors") for run in (first, second)), rtol=0, atol=0)
-    for name in ("best.safetensors", "metrics.csv", "metrics.json"):
-        assert (first / name).read_bytes() == (second / name).read_bytes(), name

@@ -21,6 +21,8 @@ _HOMES = {
     "Letterbox": "ops.letterbox",
     "compose": "config.training_config",
     "train": "config.jobs",
+    "validate": "config.validation",
+    "ablate": "studies.ablation",
     "load_study": "studies.ablation",
 }
 __all__ = list(_HOMES)

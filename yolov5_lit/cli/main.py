@@ -3,12 +3,9 @@
 import argparse
 import gc
 import importlib
-import logging
 import os
 import sys
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -56,7 +53,7 @@ def _dispatch(words: list[str]) -> None:
         print(COMMANDS[command])
         return
 
-    from yolov5_lit.config import overrides, sources
+    from yolov5_lit.config import messages, overrides, sources
 
     if options.config_dir:
         if not options.config_dir.is_dir():
@@ -64,7 +61,7 @@ def _dispatch(words: list[str]) -> None:
         os.environ[sources.USER_CONF] = str(options.config_dir.resolve())
     parsed = overrides.parse(settings, sweep=options.multirun)
     module = _load(command)
-    _set_up_messages()
+    messages.show_messages()
     action = "show" if options.cfg else "sweep" if options.multirun else "run"
     if not hasattr(module, action):
         raise UserError(f"{command} does not take {'--cfg' if options.cfg else '-m'}.")
@@ -81,22 +78,3 @@ def _load(command: str) -> ModuleType:
 
     hardware.keep_freed_memory()
     return module
-
-
-class _Printer(logging.Handler):
-    """Looks `sys.stdout` up each time, since the progress bar replaces it to keep lines above itself."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        with suppress(OSError):  # a closed terminal is no reason to lose a run
-            print(self.format(record), flush=True)
-
-
-def _set_up_messages() -> None:
-    ours = logging.getLogger("yolov5_lit")
-    ours.handlers, ours.propagate = [_Printer()], False
-    ours.setLevel(logging.INFO)
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    # Lightning's advice on workers, modes and logging does not know how this module does them.
-    warnings.filterwarnings("ignore", module=r"lightning\.")
-    warnings.filterwarnings("ignore", message=r"This DataLoader will create|Glyph \d+|Image size .* decompression")

@@ -11,9 +11,7 @@ from yolov5_lit.config.multirun import expand_sweep
 from yolov5_lit.config.overrides import Override, take
 from yolov5_lit.config.schema import ValConfig
 from yolov5_lit.config.sweeps import job_names
-from yolov5_lit.config.trainer import starts_ranks
 from yolov5_lit.config.validation import Validation
-from yolov5_lit.errors import UserError
 from yolov5_lit.training.processes import end_with_parent
 from yolov5_lit.training.run_folder import output_folder, require_unused
 
@@ -37,8 +35,7 @@ def sweep(overrides: Sequence[Override]) -> None:
     folder = output_folder("val", given.get("output_dir"))
     for name, config in zip(job_names(jobs), configs, strict=True):
         validation = Validation(config)
-        if starts_ranks(validation.trainer):
-            raise UserError("val -m runs on one device: leave out trainer.devices.")
+        validation.require_one_process("val -m")
         log.info("\n%s", name)
         _score(validation, str(folder / name))
 

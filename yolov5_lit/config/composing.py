@@ -22,6 +22,7 @@ from yolov5_lit.config.sources import CONF, GROUPS, allow_imports_from_working_f
 from yolov5_lit.errors import UserError, did_you_mean
 
 Config = TypeVar("Config", bound=Common)
+Settings = TypeVar("Settings")
 
 # `${when:${weights},a,b}` is a if there are weights, and b if not.
 OmegaConf.register_new_resolver("when", lambda test, yes, no: yes if test else no, replace=True)
@@ -50,7 +51,7 @@ def compose_config(command: str, schema: type[Config], overrides: Sequence[Overr
     return typed(plain, schema)
 
 
-def typed(plain: Mapping[str, Any], schema: type[Config]) -> Config:
+def typed(plain: Mapping[str, Any], schema: type[Settings]) -> Settings:
     try:
         return msgspec.convert(plain, schema)
     except msgspec.ValidationError as error:

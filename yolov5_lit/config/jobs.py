@@ -14,6 +14,7 @@ from queue import SimpleQueue
 import torch
 
 from yolov5_lit import hardware
+from yolov5_lit.config.messages import show_messages
 from yolov5_lit.config.multirun import launch
 from yolov5_lit.config.overrides import Override, quoted
 from yolov5_lit.config.schema import TrainConfig
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 def train(*settings: str | TrainConfig) -> RunFolder:
     """Trains from Python, on overrides or on a config from `compose`. The same call again finds the run it made."""
+    show_messages()
     config = settings[0] if settings and isinstance(settings[0], TrainConfig) else compose(*map(str, settings))
     run = plan_run(config, Path(config.output_dir).expanduser() if config.output_dir else output_folder("train", None))
     carry_on(run)
@@ -77,6 +79,7 @@ def run_jobs(runs: Sequence[RunFolder], parallel: int = 1, launcher: Sequence[Ov
 
 
 def _attempt(folder: Path) -> None:
+    show_messages()  # under a launcher this is a new process
     run = RunFolder(folder)
     try:
         carry_on(run)

@@ -9,7 +9,18 @@ from hydra.errors import HydraException
 
 from yolov5_lit.errors import UserError
 
-_PATH_KEYS = ("data.path", "output_dir", "weights", "source", "resume", "study", "runs", "datasets", "space")
+_PATH_KEYS = (
+    "data.path",
+    "output_dir",
+    "weights",
+    "source",
+    "resume",
+    "study",
+    "runs",
+    "datasets",
+    "space",
+    "baseline",
+)
 _PARSER = OverridesParser.create()
 
 

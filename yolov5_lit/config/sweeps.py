@@ -14,7 +14,7 @@ from yolov5_lit.config.multirun import expand_sweep, without_launcher
 from yolov5_lit.config.overrides import Override, as_list, take
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.training import check_settings
-from yolov5_lit.config.training_config import compose_training, differences, stored_config
+from yolov5_lit.config.training_config import compose_training, differences, identity, stored_config
 from yolov5_lit.errors import RunFailedError
 from yolov5_lit.files import write_text
 from yolov5_lit.training.run_folder import RunFolder, output_folder
@@ -30,6 +30,12 @@ def folder_name(text: str) -> str:
     return (
         name if name == text and 0 < len(name) <= 80 else f"{name[-70:].lstrip('.-+=')}_{zlib.crc32(text.encode()):08x}"
     )
+
+
+def standing_folder(command: str, config: TrainConfig, *more: object) -> Path:
+    """Named after the settings, so that the same command finds its work again without an `output_dir`."""
+    digest = zlib.crc32(json.dumps([identity(config), more], sort_keys=True).encode())
+    return Path("runs", command, folder_name(f"{config.model.name}-{digest:08x}"))
 
 
 def job_names(jobs: Sequence[Sequence[Override]]) -> list[str]:

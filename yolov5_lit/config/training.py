@@ -1,6 +1,5 @@
 """Carries out one training run, from its start or from its last checkpoint."""
 
-import json
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,7 +13,6 @@ from yolov5_lit.config import building
 from yolov5_lit.config.composing import flattened
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.trainer import build_trainer
-from yolov5_lit.errors import UserError
 from yolov5_lit.files import write_text
 from yolov5_lit.inference.predictor import Predictor
 from yolov5_lit.inference.result import Result
@@ -48,11 +46,10 @@ class Training:
 
         self.data = data = building.build_data(config)
         data.check_processes(self.trainer.world_size)
-        self.fingerprint = {"train": data.training_split.fingerprint(), "val": data.scored_split.fingerprint()}
-        self.fingerprint["names"] = json.dumps(data.names)
+        self.fingerprint = data.fingerprint()
         self.resumes = run is not None and run.checkpoint.exists()
         if run is not None and self.resumes:
-            _require_same_data(run, self.fingerprint)
+            run.require_same_data(self.fingerprint)
 
         detector = building.build_model(config, data.names)
         data.stride = detector.stride
@@ -147,17 +144,3 @@ def check_settings(config: TrainConfig) -> None:
 
 def _check_model(config: TrainConfig) -> None:
     building.build_module(config, building.build_model(config, ["first", "second"]))
-
-
-def _require_same_data(run: RunFolder, fingerprint: dict[str, str]) -> None:
-    stored = run.record().get("data_fingerprint", fingerprint)
-    causes = {
-        "names": "the class names",
-        "train": "the training images or labels",
-        "val": "the validation images or labels",
-    }
-    if changed := [cause for key, cause in causes.items() if stored[key] != fingerprint[key]]:
-        raise UserError(
-            f"{run.path} cannot be resumed, because {' and '.join(changed)} have changed since it started. "
-            f"Restore them, or start a new run from its weights: train weights={run.best_weights}"
-        )

@@ -79,8 +79,12 @@ def is_circumstance(key: str) -> bool:
     return any(key == each or key.startswith(f"{each}.") for each in CIRCUMSTANCES)
 
 
+def identity(config: TrainConfig) -> dict[str, Any]:
+    """The settings that make a run the run it is."""
+    settings = flattened(asdict(config))
+    return {key: value for key, value in settings.items() if key == "data.path" or not is_circumstance(key)}
+
+
 def differences(first: TrainConfig, second: TrainConfig) -> dict[str, tuple[Any, Any]]:
-    """The settings that make two runs different runs, with both values."""
-    one, other = flattened(asdict(first)), flattened(asdict(second))
-    keys = [key for key in one | other if key == "data.path" or not is_circumstance(key)]
-    return {key: (one.get(key), other.get(key)) for key in keys if one.get(key) != other.get(key)}
+    one, other = identity(first), identity(second)
+    return {key: (one.get(key), other.get(key)) for key in one | other if one.get(key) != other.get(key)}

@@ -10,8 +10,11 @@ import numpy as np
 
 from yolov5_lit import hardware
 from yolov5_lit.config import building
+from yolov5_lit.config.composing import compose_config
+from yolov5_lit.config.messages import show_messages
+from yolov5_lit.config.overrides import parse
 from yolov5_lit.config.schema import ValConfig
-from yolov5_lit.config.trainer import build_trainer
+from yolov5_lit.config.trainer import build_trainer, starts_ranks
 from yolov5_lit.errors import UserError
 from yolov5_lit.evaluation.analysis import Analysis, analyse
 from yolov5_lit.evaluation.coco import BOX, IMAGE, LABEL, SCORE, corner_and_size
@@ -21,6 +24,7 @@ from yolov5_lit.plots.boxes import save_picture
 from yolov5_lit.plots.gallery import Found, gallery
 from yolov5_lit.training.datamodule import DetectionDataModule
 from yolov5_lit.training.module import DetectionModule
+from yolov5_lit.training.run_folder import output_folder
 from yolov5_lit.weights.loading import load_weights
 
 log = logging.getLogger(__name__)
@@ -48,6 +52,11 @@ class Validation:
         )
         self.protocol = building.protocol(config, self.data, self.trainer)
         self.module = DetectionModule(detector, nms=config.nms, max_detections=config.score.max_detections)
+
+    def require_one_process(self, caller: str) -> None:
+        """For callers that do more than this one scoring, all of which further ranks would repeat."""
+        if starts_ranks(self.trainer):
+            raise UserError(f"{caller} runs on one device: leave out trainer.devices.")
 
     def introduce(self) -> None:
         building.log_data(self.config, self.data)
@@ -77,7 +86,11 @@ class Validation:
 
     def _coco_results(self) -> list[dict[str, Any]]:
         """With the dataset's own ids. Classes that only the model knows have none, and are left out."""
-        split, rows, category_ids = self.data.scored_split, self.rows, self.data.dataset.category_ids
+        split, rows, category_ids = (
+            self.data.scored_split,
+            self.rows,
+            self.data.dataset.category_ids_in(self.data.split),
+        )
         image_ids = [split.image_id(index) for index in range(len(split))]
         images, labels = rows[:, [IMAGE, LABEL]].astype(int).T.tolist()
         boxes, scores = corner_and_size(rows[:, BOX]).round(4).tolist(), rows[:, SCORE].round(9).tolist()
@@ -86,3 +99,16 @@ class Validation:
             for image, label, box, score in zip(images, labels, boxes, scores, strict=True)
             if category_ids[label] is not None
         ]
+
+
+def validate(*settings: str) -> dict[str, Any]:
+    """What `yolov5-lit val` makes of the same words, on one device. Files are written only if `output_dir` is given."""
+    show_messages()
+    config = compose_config("val", ValConfig, parse(settings))
+    validation = Validation(config)
+    validation.require_one_process("validate()")
+    folder = output_folder("val", config.output_dir) if config.output_dir else None
+    scores = validation.run() or {}
+    if folder:
+        validation.write(scores, folder)
+    return scores

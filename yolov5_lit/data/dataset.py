@@ -127,6 +127,11 @@ class Dataset:
     splits: dict[str, Split]  # under "train", "val" and "test"; any may be absent
     notes: list[str] = field(default_factory=list)  # sentences on what was dropped, clipped or read another way
     held_out: bool = False  # whether "val" was taken from the training images
+    # Splits may number their categories differently: for each, its own id for each of `category_ids`, as text.
+    renumbered: dict[str, dict[str, int | str]] = field(default_factory=dict)
+
+    def category_ids_in(self, split: str) -> list[int | str | None]:
+        return [self.renumbered.get(split, {}).get(str(each), each) for each in self.category_ids]
 
     def split(self, name: str) -> Split:
         if name not in self.splits:

@@ -55,7 +55,7 @@ class TrainingSampler(DistributedSampler[TrainingRequest]):
             count = math.ceil(min(self.batch_size, self.images - start) / self.num_replicas) * self.num_replicas
             positions = np.arange(start, start + count)
             own = np.resize(order[start : start + count], count)
-            images = np.column_stack([own, random.choice(order, (count, IMAGES_PER_PLAN - 1))])
+            images = np.column_stack([own, random.choice(order, (self.batch_size, IMAGES_PER_PLAN - 1))[:count]])
             rectangle = None if self.rectangles is None else tuple(self.rectangles[own].max(axis=0).tolist())
             share = slice(self.rank, None, self.num_replicas)
             yield TrainingRequest(epoch, self.epochs, positions[share], images[share], rectangle)

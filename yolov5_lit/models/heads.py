@@ -31,7 +31,7 @@ class AnchorHead(nn.Module):
 
     @torch.no_grad()
     def add_prior_biases(self) -> None:
-        """Starts from "about eight objects in a 640 image, of any class", so that background does not swamp step one."""
+        """Starts from "about eight objects in a 640 image, of any class", or background would swamp the start."""
         for conv, stride in zip(self.convs.values(), self.strides, strict=True):
             bias = conv.get_parameter("bias").view(-1, 5 + self.num_classes)
             bias[:, 4] += math.log(8 / (640 / stride) ** 2)

@@ -31,4 +31,7 @@ def draw_box_statistics(split: Split, names: Sequence[str], sizes: np.ndarray, a
         by_size.scatter(*sizes[:: 1 + len(sizes) // _MOST_POINTS].T, s=6, alpha=0.3, linewidths=0, label="boxes")
         by_size.scatter(*anchors.T, marker="x", color="crimson", label="anchors")
         by_size.set(title="size in training, pixels", xlabel="width", ylabel="height", xscale="log", yscale="log")
+        for axis in (by_size.xaxis, by_size.yaxis):
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
         by_size.legend()

@@ -15,6 +15,7 @@ from yolov5_lit.studies.results import RunResult
 from yolov5_lit.studies.statistics import MAX_SEEDS
 from yolov5_lit.studies.tables import curve_table, run_table, variant_table
 
+MARGIN = 0.01  # a difference in AP that is too small to matter
 _HEADINGS = (
     *("variant", "seeds", "AP", "difference", "95% interval", "verdict"),
     *("parameters", "GFLOPs", "latency", "training"),
@@ -47,7 +48,7 @@ def write_report(
     results: Sequence[RunResult],
     folder: Path,
     baseline: str = "baseline",
-    margin: float = 0.01,
+    margin: float = MARGIN,
     title: str = "Ablation study",
 ) -> pd.DataFrame:
     """Returns the table in `report.csv`. A difference in AP within `margin` either way counts as equivalent."""

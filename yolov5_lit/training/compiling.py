@@ -18,9 +18,11 @@ MIN_BATCHES_TO_COMPILE = 10_000
 
 
 class LossStep:
-    """`wanted` forces compiling on or off. Left at None, long runs on one CUDA device at one image size are compiled."""
+    """`wanted` forces compiling on or off. With None, long runs on one CUDA device at one size are compiled."""
 
-    def __init__(self, detector: Detector, loss: nn.Module, trainer: Trainer, wanted: bool | None, schedule: Schedule):
+    def __init__(
+        self, detector: Detector, loss: nn.Module, trainer: Trainer, wanted: bool | None, schedule: Schedule
+    ) -> None:
         self.detector, self.loss = detector, loss
         if wanted is None:
             is_long = schedule.epochs * schedule.batches_per_epoch >= MIN_BATCHES_TO_COMPILE

@@ -105,6 +105,14 @@ class DetectionDataModule(LightningDataModule):
             raise UserError(f"The {self.split} split holds no object of the chosen classes, so it cannot be scored.")
         return split
 
+    def fingerprint(self) -> dict[str, Any]:
+        """What a training depends on. It raises if there is nothing to train on or to score."""
+        return {
+            "names": list(self.names),
+            "train": self.training_split.fingerprint(),
+            "val": self.scored_split.fingerprint(),
+        }
+
     @property
     def ground_truth(self) -> GroundTruth:
         images, objects = self.scored_split.images, self.scored_split.objects
@@ -145,8 +153,8 @@ class DetectionDataModule(LightningDataModule):
         batches, self._sampler = self._training_source(
             self.cache, self.batch_size, trainer.max_epochs or 1, trainer.global_rank, trainer.world_size
         )
-        # On resume, Lightning starts the workers before it tells the sampler the epoch.
-        self._sampler.set_epoch(trainer.current_epoch)
+        # On resume, Lightning starts the workers before it tells the sampler the epoch, or counts the last as done.
+        self._sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)
         return self._loader(batches, self._sampler)
 
     def val_dataloader(self) -> DataLoader[Batch]:

@@ -200,7 +200,7 @@ class DetectionModule(LightningModule):
         is_broken = not nn.utils.get_total_norm(state, math.inf).isfinite()
         if self.trainer.strategy.reduce_boolean_decision(is_broken, all=False):
             raise RunFailedError(
-                f"The loss stopped being finite in epoch {self.current_epoch}. The last checkpoint is from before that. "
+                f"The loss stopped being finite in epoch {self.current_epoch + 1}. The checkpoint is from before. "
                 "Try a lower hyp.lr0, or trainer.precision=32-true."
             )
 

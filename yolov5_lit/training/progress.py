@@ -1,9 +1,9 @@
 """One progress bar for the whole run: time left, images a second and the losses."""
 
+import sys
 import time
 from typing import Any
 
-import rich
 from lightning import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from rich.progress import BarColumn, Progress, TextColumn
@@ -32,7 +32,7 @@ class RunProgress(ProgressBar):
             self._task = self._bar.add_task("starting", total=self.total_train_batches * (trainer.max_epochs or 1))
             self._started_at = self._shown_at = time.monotonic()
             self._batches = self._images = 0
-            self._is_live = rich.get_console().is_terminal or rich.get_console().is_jupyter
+            self._is_live = sys.stdout.isatty()
             if self._is_live:
                 self._bar.start()
 

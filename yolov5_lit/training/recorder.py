@@ -116,7 +116,9 @@ class RunRecorder(Checkpoint):
         writer.writeheader()
         writer.writerows({name: f"{value:.8g}" for name, value in row.items()} for row in self.history)
         write_text(self.run.history, table.getvalue())
-        self.run.update_record(epochs=len(self.history), train_seconds=round(sum(self.seconds), 2))
+        self.run.update_record(
+            epochs=len(self.history), train_seconds=sum(self.seconds), last_epoch_seconds=self.seconds[-1]
+        )
         if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS:
             draw_curves(self.history, self.best_epoch, self.run.path / "curves.png")
             self._plotted_at = time.monotonic()

@@ -1,5 +1,6 @@
 """A run's folder: its files, its record of itself, and the lock that keeps a second process out."""
 
+import csv
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,11 @@ from yolov5_lit.errors import UserError
 from yolov5_lit.files import PARTIAL_SUFFIX, read_yaml, write_json, write_text
 
 FORMAT_VERSION = 1
+_DATA_PARTS = {
+    "names": "the class names",
+    "train": "the training images or labels",
+    "val": "the validation images or labels",
+}
 _LOCK = ".lock"
 _LOCK_WAIT = 6  # seconds: a killed run's loader workers hold the lock until they notice, within five
 
@@ -100,6 +106,19 @@ class RunFolder:
 
     def record(self) -> dict[str, Any]:
         return json.loads(self.record_file.read_bytes()) if self.record_file.exists() else {}
+
+    def read_history(self) -> list[dict[str, float]]:
+        """The rows of `metrics.csv`, without their empty cells."""
+        with self.history.open() as file:
+            return [{name: float(text) for name, text in row.items() if text} for row in csv.DictReader(file)]
+
+    def require_same_data(self, fingerprint: dict[str, Any]) -> None:
+        stored = self.record().get("data_fingerprint", fingerprint)
+        if changed := [part for key, part in _DATA_PARTS.items() if stored[key] != fingerprint[key]]:
+            raise UserError(
+                f"{self.path} cannot be carried on, because {' and '.join(changed)} have changed since it started. "
+                f"Restore them, or start a new run from its weights: train weights={self.best_weights}"
+            )
 
     def note_failure(self, error: BaseException) -> None:
         with suppress(OSError):  # the failure may be a full disk

@@ -1,10 +1,11 @@
 """Sends a run's config, curves and results to W&B or TensorBoard. The run's folder stays the record."""
 
+import json
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,8 @@ class WandbRun(WandbLogger):
 
             rows = [[name, ap, scores["per_class_map50"][name]] for name, ap in scores.get("per_class", {}).items()]
             images = [_with_boxes(result, names) for result in samples]
-            self.experiment.log({"per_class": wandb.Table(["class", "map", "map50"], rows), "predictions": images})
+            media = {f"predictions/{number}": image for number, image in enumerate(images)}  # a list needs one size
+            self.experiment.log({"per_class": wandb.Table(["class", "map", "map50"], rows), **media})
             self.experiment.summary.update({f"best/{k}": v for k, v in scores.items() if isinstance(v, int | float)})
             self.experiment.log_artifact(run.best_weights, name=f"weights-{self.experiment.id}", type="model")
 
@@ -136,3 +138,17 @@ def tracked(settings: Tracking, run: RunFolder, config: dict[str, Any]) -> Itera
         name = "/".join(run.path.resolve().parts[-2:]) if settings.group else run.path.resolve().name
         with wandb_run(settings, run.path, id=run_id, resume="allow", name=name, config=config) as started:
             yield started and WandbRun(experiment=started)
+
+
+def log_study(settings: Tracking, folder: Path, report: Any) -> None:
+    """Adds a study's table, a DataFrame, and its plot to the W&B group of its runs."""
+    if settings.kind != "wandb":
+        return
+    settings = replace(settings, group=settings.group or folder.resolve().name)
+    with wandb_run(settings, folder, name="report", job_type="report") as run, harmless("logging the study"):
+        import wandb
+
+        cells = json.loads(report.to_json(orient="values"))  # with None for pandas' several kinds of gap
+        run.log(
+            {"study": wandb.Table(list(report.columns), cells), "differences": wandb.Image(folder / "differences.png")}
+        )

@@ -8,15 +8,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from yolov5_lit.blocks.conv import ConvBlock
+from yolov5_lit.blocks.csp import Bottleneck
 from yolov5_lit.errors import UserError
+from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import target_of
 from yolov5_lit.weights.format import Weights
 from yolov5_lit.weights.pickles import StandIn
 
 IMAGE_SIZE = 640
+_CONV_SETTINGS = ("kernel_size", "stride", "padding", "dilation")
 _SIZES = {(0.33, 0.25): "n", (0.33, 0.5): "s", (0.67, 0.75): "m", (1.0, 1.0): "l", (1.33, 1.25): "x"}
 _ACTIVATIONS = {"SiLU": "silu", "ReLU": "relu", "LeakyReLU": "leaky", "Hardswish": "hardswish", "Mish": "mish"}
 # Their names for a layer's children, and ours; applied in this order.
@@ -56,7 +61,11 @@ def _import(model: StandIn) -> Weights:
         raise ValueError("its layers are in another order")
 
     state = {}
+    with torch.device("meta"):
+        ours = build_detector(spec, ["any"])
     for layer, (kind, name, joined) in zip(layers, expected, strict=True):
+        if name and _settings(layer) != _our_settings(ours.get_submodule(name)):
+            raise ValueError(f"layer {layer.fields['i']} has other settings")
         if layer.fields["f"] != (-1 if joined is None else [-1, joined]):
             raise ValueError(f"layer {layer.fields['i']} takes other inputs")
         for key, tensor in _tensors(layer):
@@ -103,6 +112,7 @@ def _describe(model: StandIn, layers: list[StandIn], levels: int) -> ModelSpec:
             if activation.kind == "LeakyReLU"
             else _ACTIVATIONS[activation.kind]
         ),
+        anchors=[[1, 1]] * levels,  # until they are read from the head
         stem="focus" if kinds[0] == "Focus" else "conv",
         pooling=_pooling(pooling.kind, pool_sizes),
         backbone={"_target_": "csp_darknet", "pooling_first": True} if pooling_first else "csp_darknet",
@@ -138,6 +148,29 @@ def _layer_plan(spec: ModelSpec) -> Iterator[tuple[str, str, int | None]]:
         concatenate_with(f"neck.reduce.p{level}")
         plan.append(("C3", f"neck.bottom_up.p{level}.block"))
     return ((kind, name, joins.get(index)) for index, (kind, name) in enumerate(plan))
+
+
+def _settings(layer: StandIn) -> list[object]:
+    """What decides a layer's function and yet does not show in its tensors' shapes."""
+    found: list[object] = []
+    for module in _modules(layer):
+        if module.kind == "Conv2d":
+            found.append([tuple(module.fields[name]) for name in _CONV_SETTINGS])
+        elif module.kind == "Conv":
+            found.append(_children(module)["act"].kind)
+        elif module.kind == "Bottleneck":
+            found.append(bool(module.fields["add"]))
+    return sorted(found, key=str)
+
+
+def _our_settings(layer: nn.Module) -> list[object]:
+    found: list[object] = []
+    for module in layer.modules():
+        if isinstance(module, ConvBlock):
+            found += [[getattr(module.conv, name) for name in _CONV_SETTINGS], type(module.activation).__name__]
+        elif isinstance(module, Bottleneck):
+            found.append(module.shortcut)
+    return sorted(found, key=str)
 
 
 def _children(module: StandIn) -> dict[str, StandIn]:

@@ -41,7 +41,14 @@ def read_coco(disk: Disk, report: Report, location: str, given_names: Sequence[s
         report.faults += source.faults
         _read_annotations(source, names)
     drafts = {split: source.draft for split, source in sources.items()}
-    return Reading("COCO", names, _distinct_ids([own_ids.get(name) for name in names]), drafts)
+    ids = dict(zip(names, _distinct_ids([own_ids.get(name) for name in names]), strict=True))
+    renumbered = {
+        split: {
+            str(ids[name]): each.id for each in source.document.categories if (name := class_name(each.name)) in ids
+        }
+        for split, source in sources.items()
+    }
+    return Reading("COCO", names, list(ids.values()), drafts, renumbered)
 
 
 def _find_sources(disk: Disk, report: Report, location: str) -> dict[str, _Source]:

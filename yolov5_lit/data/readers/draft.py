@@ -6,7 +6,7 @@ import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from yolov5_lit.data.readers.disk import Listing, stem
 from yolov5_lit.data.readers.report import Report
@@ -91,6 +91,7 @@ class Reading:
     names: Sequence[str]
     category_ids: Sequence[int | str]
     drafts: dict[str, Draft]
+    renumbered: dict[str, dict[str, int | str]] = field(default_factory=dict)  # see `Dataset`
 
 
 def count_orphans(report: Report, label_files: dict[str, str], image_folders: Sequence[Listing]) -> None:

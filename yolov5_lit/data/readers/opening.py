@@ -77,4 +77,5 @@ def _checked_dataset(reading: Reading, scanner: Scanner, report: Report, locatio
             raise DatasetFaultsError(report.faults, skippable=True)
         report.count("Faults skipped", report.faults[0], len(report.faults))
     splits, held_out = settle_splits(found, location, report)
-    return Dataset(reading.layout, tuple(reading.names), tuple(reading.category_ids), splits, report.notes(), held_out)
+    names, ids = tuple(reading.names), tuple(reading.category_ids)
+    return Dataset(reading.layout, names, ids, splits, report.notes(), held_out, reading.renumbered)

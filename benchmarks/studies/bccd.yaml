@@ -1,0 +1,16 @@
+# yolov5-lit ablate study=benchmarks/studies/bccd.yaml data.path=../shared/data/bccd parallel=2
+settings: [model=yolov5n, hyp=fast, data.image_size=320, trainer.max_epochs=10]
+seeds: [0, 1, 2, 3, 4]
+variants:
+  # Controls: two that compute the baseline's function, and one that is crippled.
+  - spp
+  - focus
+  - freeze_backbone
+  # Questions.
+  - fpn_only
+  - centre_cell
+  - no_mosaic
+  # These only re-score the baseline's weights.
+  - merge_nms
+  - agnostic_nms
+  - square_letterbox

@@ -1,0 +1,84 @@
+"""Whole studies, on models too small to learn: these check the bookkeeping, and `test_statistics` the verdicts."""
+
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.helpers import cli, command, read_csv, read_json
+from yolov5_lit import ablate, load_study
+from yolov5_lit.data.generated import write_shapes
+
+
+def checkpoints(folder="."):
+    return {"/".join(file.parts[-3:-1]): file.stat().st_mtime_ns for file in Path(folder).rglob("last.ckpt")}
+
+
+def test_a_study_reports_and_trains_only_what_is_missing(tiny):
+    assert cli("ablate", *tiny, "variants=[spp,black_padding]", "seeds=[0,1]") == 0
+    (folder,) = Path("runs/ablate").iterdir()
+    first = checkpoints()
+    assert sorted(first) == ["baseline/seed-0", "baseline/seed-1", "spp/seed-0", "spp/seed-1"]  # padding only re-scores
+    assert all((folder / f"report.{kind}").stat().st_size for kind in ("html", "md", "csv", "tex"))
+    assert "the validation split, with the last epoch" in (folder / "report.md").read_text()
+    assert read_json(folder / "shapes/black_padding/seed-0.json")["scores"]["protocol"]["letterbox"]["fill"] == 0
+
+    assert cli("ablate", *tiny, "variants=[spp,relu+no_ema]", "seeds=[0,1]") == 0
+    assert checkpoints().items() > first.items() and len(checkpoints()) == 6
+    assert cli("ablate", f"output_dir={folder}", "seeds=[0,1,2]") == 0
+    study = load_study(folder)
+    assert study.report[["variant", "seeds"]].to_numpy().tolist() == [["baseline", 3], ["spp", 3], ["relu+no_ema", 3]]
+    assert (study.report[["parameters", "gflops", "latency_ms", "train_seconds"]] > 0).all(axis=None)
+    assert cli("ablate", f"output_dir={folder}", "hyp.lr0=0.5") == 2
+    assert "lr0" not in (folder / "study.yaml").read_text()
+
+
+def test_a_study_file_with_two_datasets_and_equal_time(tiny):
+    write_shapes(Path("other"), train=8, val=3, test=5)
+    study = {
+        "settings": [word for word in tiny if "data.path" not in word],
+        "datasets": {"first": {"data.path": None, "data.most_images": 8}, "second": "other"},
+        "variants": ["focus", {"wide": {"model": {"width": 0.125}}}],
+        "seeds": [3],
+        "seconds_per_run": 0.3,
+    }
+    Path("study.yaml").write_text(yaml.safe_dump(study))
+    result = ablate("study=study.yaml", "output_dir=study")
+    assert set(result.report["verdict"]) == {"baseline", "no verdict"}
+    assert ["test split" in text for text in result.runs["compared_on"]] == [False] * 3 + [True] * 3
+    assert result.runs["parameters"][2] > 2 * result.runs["parameters"][0]
+    for _, run in result.runs.iterrows():
+        probe = read_json(Path("study", run["dataset"], run["variant"], "probe/run.json"))
+        assert run["epochs"] == max(round(0.3 / probe["last_epoch_seconds"]), 1)
+
+
+def test_a_failed_run_shows_in_the_report(tiny):
+    settings = [*tiny, "ablation=no_warmup", "hyp.nominal_batch_size=4", "seeds=[0]", "output_dir=study"]
+    assert cli("ablate", *settings, "variants=[hyp.lr0=1e38]") == 1
+    assert [row["status"] for row in read_csv(Path("study/runs.csv"))] == ["finished", "failed"]
+
+
+def test_report_groups_any_finished_runs_by_their_settings(tiny, capsys):
+    assert cli("train", "-m", *tiny, "ablation=spp,[]", "seed=0,1", "output_dir=sweep") == 0
+    assert cli("train", *tiny, "hyp.lr0=0.02", "output_dir=single") == 0
+    assert cli("report", "runs=[sweep,single]", "output_dir=report") == 0
+    rows = {row["variant"]: (row["seeds"], row["verdict"]) for row in read_csv(Path("report/report.csv"))}
+    assert rows["ablation=none,hyp.lr0=0.01"] == ("2", "baseline")
+    assert rows["ablation=none,hyp.lr0=0.02"] == ("1", "no verdict") and rows["ablation=spp"][0] == "2"
+
+
+@pytest.mark.exhaustive
+def test_a_study_killed_half_way_gives_the_same_scores(tiny):
+    settings = ["ablate", *tiny, "hyp=fast", "trainer.max_epochs=8", "variants=[focus,soft_nms]", "seeds=[0,1]"]
+    assert cli(*settings, "output_dir=whole") == 0
+    process = subprocess.Popen(command(*settings, "output_dir=killed"))
+    while not Path("killed/shapes/baseline/seed-1/last.ckpt").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    process.kill()
+    process.wait()
+    assert cli(*settings, "output_dir=killed") == 0
+    whole, killed = (load_study(name).report.filter(regex="^map|difference|low|high") for name in ("whole", "killed"))
+    assert whole.equals(killed) and whole["map_mean"].min() > 0

@@ -1,0 +1,242 @@
+"""The contract of every file in `conf/ablation/`: it composes, trains, saves, reloads, and does what it names."""
+
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from lightning import Callback
+from torch import nn
+
+from tests.helpers import TINY
+from tests.test_ops import random_boxes
+from yolov5_lit import compose, load_weights
+from yolov5_lit.blocks.csp import BottleneckCSP, ResidualStack
+from yolov5_lit.blocks.pooling import SPP
+from yolov5_lit.blocks.stems import Focus
+from yolov5_lit.config.sources import CONF
+from yolov5_lit.config.training import Training
+from yolov5_lit.models.cost import count_parameters
+
+PROBE = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+
+
+class Observed(Callback):
+    """Two optimiser steps with some settings, and what could be seen of them."""
+
+    def __init__(self, settings, folder):
+        self.images, self.rates, self.inputs = [], [], []
+        self.training = Training(compose(*settings, f"output_dir={folder}"), callbacks=[self])
+        self.module = self.training.module
+        self.start = {name: tensor.clone() for name, tensor in self.module.detector.state_dict().items()}
+        self.module.detector.head.register_forward_hook(self.see_head)
+        self.training.run()
+        self.model = load_weights(folder / "best.safetensors").detector()
+        history = self.training.recorder.history
+        self.metrics = {name: sum(row[name] for row in history) for name in history[0] if name.startswith("train/")}
+
+    def see_head(self, head, maps, output):
+        if head.training:
+            self.inputs.append((output.grids[0].rows, output.logits.dtype))
+
+    def __deepcopy__(self, memo):
+        return self  # the hook is copied with the model
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        self.images.append(batch.images)
+        self.rates.append(trainer.optimizers[0].param_groups[0]["lr"])
+
+    def on_validation_batch_start(self, trainer, module, batch, index):
+        self.letterboxed = [*getattr(self, "letterboxed", []), batch.images]
+
+    def layers(self, kind):
+        return [module for module in self.model.modules() if type(module) is kind]
+
+    @cached_property
+    def pairs(self):
+        return sum(value for name, value in self.metrics.items() if name.startswith("train/matches"))
+
+    @cached_property
+    def kept_by_nms(self):
+        found = self.module.nms(
+            random_boxes(0, 200, 40), torch.rand(200, 3, generator=torch.Generator().manual_seed(0))
+        )
+        return found.boxes.tolist(), found.scores.tolist()
+
+
+def changes(metric):
+    """On the same images, from the same weights."""
+    return lambda a, b: same_images(a, b) and a.metrics[f"train/{metric}"] != b.metrics[f"train/{metric}"]
+
+
+def same_images(a, b):
+    return all(map(torch.equal, a.images, b.images))
+
+
+def other_images(a, b):
+    return not same_images(a, b)
+
+
+def activation(kind):
+    return lambda a, b: len(a.layers(kind)) == len(b.layers(nn.SiLU)) and not a.layers(nn.SiLU)
+
+
+def optimiser(kind):
+    return lambda a, b: type(a.training.trainer.optimizers[0]).__name__ == kind and changes("obj_loss")(a, b)
+
+
+def other_nms(a, b):
+    return a.kept_by_nms != b.kept_by_nms
+
+
+def moved(run, name):
+    return not torch.equal(run.start[name], run.module.detector.state_dict()[name])
+
+
+def fills(run):
+    return {int(batch[0, 0, 0, 0]) for batch in run.letterboxed if batch.shape[2] != batch.shape[3]}
+
+
+def is_square(run):
+    return all(batch.shape[2] == batch.shape[3] for batch in run.letterboxed)
+
+
+def is_average(run):
+    return not torch.equal(run.model.head.convs.p3.bias, run.module.detector.head.convs.p3.bias)
+
+
+# For each ablation: what must hold between it and the baseline, then settings that both get.
+CONTRACTS = {
+    "spp": (lambda a, b: a.layers(SPP) and not b.layers(SPP),),
+    "no_spp": (lambda a, b: isinstance(a.model.backbone.stages.p5.pooling, nn.Identity),),
+    "focus": (lambda a, b: a.layers(Focus) and count_parameters(a.model) == count_parameters(b.model),),
+    "stem_3x3": (lambda a, b: a.model.backbone.stem.conv.kernel_size == (3, 3),),
+    "bottleneck_csp": (lambda a, b: len(a.layers(BottleneckCSP)) == 8,),
+    "no_csp": (lambda a, b: len(a.layers(ResidualStack)) == 8,),
+    "fpn_only": (lambda a, b: len(a.model.neck.top_down) == 2 and not len(a.model.neck.bottom_up),),
+    "pan_add": (
+        lambda a, b: (
+            2 * a.model.neck.top_down.p3.block.entry.conv.in_channels
+            == b.model.neck.top_down.p3.block.entry.conv.in_channels
+        ),
+    ),
+    "no_fusion": (
+        lambda a, b: (
+            not a.model.neck([torch.ones(1, 16, 4, 4), torch.ones(1, 32, 2, 2), torch.full((1, 64, 1, 1), torch.nan)])[
+                0
+            ]
+            .isnan()
+            .any()
+        ),
+    ),
+    "v5_layout": (lambda a, b: a.layers(Focus) and isinstance(a.model.backbone.stages.p5[1], SPP),),
+    "p2": (lambda a, b: a.model.strides == [4, 8, 16, 32] and a.metrics["train/matches_stride_4"] > 0,),
+    "relu": (activation(nn.ReLU),),
+    "leaky": (activation(nn.LeakyReLU),),
+    "hardswish": (activation(nn.Hardswish),),
+    "mish": (activation(nn.Mish),),
+    "timm": (lambda a, b: [each.channels for each in a.model.backbone.features] == [64, 64, 128, 256, 512],),
+    "timm_pretrained": (lambda a, b: (a.start["backbone.body.conv1.weight"] == 0.25).all(),),
+    "old_centre": (changes("box_loss"),),
+    "exp_size": (changes("box_loss"),),
+    "centre_cell": (lambda a, b: a.pairs < b.pairs / 2,),
+    "best_anchor": (lambda a, b: a.pairs < b.pairs / 2 and a.metrics["train/unmatched_targets"] == 0,),
+    "iou_anchors": (lambda a, b: a.pairs != b.pairs and a.metrics["train/unmatched_targets"] == 0,),
+    "anchor_t": (lambda a, b: a.pairs < b.pairs,),
+    "no_autoanchor": (lambda a, b: moved(b, "head.anchors") and not moved(a, "head.anchors"), "hyp.anchor_t=1.2"),
+    "force_autoanchor": (lambda a, b: moved(a, "head.anchors") and not moved(b, "head.anchors"),),
+    "squared_error": (changes("box_loss"),),
+    "iou": (changes("box_loss"),),
+    "giou": (changes("box_loss"),),
+    "diou": (changes("box_loss"),),
+    "ciou": (changes("box_loss"), "ablation=giou"),
+    "equal_levels": (lambda a, b: a.module.loss.level_weights.tolist() == [1, 1, 1] and changes("obj_loss")(a, b),),
+    "autobalance": (lambda a, b: a.module.loss.level_weights[0] != 4 == b.module.loss.level_weights[0],),
+    "gr": (lambda a, b: a.metrics["train/obj_loss"] > b.metrics["train/obj_loss"],),
+    "focal": (lambda a, b: a.metrics["train/obj_loss"] < b.metrics["train/obj_loss"] / 2,),
+    "label_smoothing": (changes("cls_loss"),),
+    "positive_weights": (
+        lambda a, b: all(a.metrics[f"train/{t}_loss"] > 1.2 * b.metrics[f"train/{t}_loss"] for t in ("obj", "cls")),
+    ),
+    "no_mosaic": (other_images,),
+    "close_mosaic": (
+        lambda a, b: list(map(torch.equal, a.images, b.images)) == [True] * 9 + [False],
+        "trainer.max_epochs=10",
+    ),
+    "mixup": (other_images,),
+    "copy_paste": (lambda a, b: other_images(a, b) and a.pairs > b.pairs,),
+    "no_affine": (other_images,),
+    "rotate": (other_images,),
+    "no_hsv": (lambda a, b: other_images(a, b) and a.pairs == b.pairs,),
+    "no_flip": (lambda a, b: other_images(a, b) and a.pairs == b.pairs,),
+    "vertical_flip": (lambda a, b: other_images(a, b) and a.pairs == b.pairs,),
+    "multi_scale": (lambda a, b: same_images(a, b) and a.inputs != b.inputs,),
+    "albumentations": (other_images,),
+    "no_warmup": (lambda a, b: a.rates[0] == 0.01 and b.rates[0] == 0,),
+    "linear": (lambda a, b: a.rates[1] < b.rates[1], "trainer.max_epochs=3"),
+    "cosine": (lambda a, b: a.rates[1] > b.rates[1], "trainer.max_epochs=3", "hyp=scratch_low"),
+    "no_ema": (lambda a, b: is_average(b) and not is_average(a),),
+    "sgd": (optimiser("SGD"), "ablation=adam"),
+    "adam": (optimiser("Adam"),),
+    "adamw": (optimiser("AdamW"),),
+    "muon": (optimiser("MuonWithAdamW"),),
+    "fp32": (lambda a, b: (a.inputs[0][1], b.inputs[0][1]) == (torch.float32, torch.bfloat16), "experiment=bf16.yaml"),
+    "freeze_backbone": (lambda a, b: moved(b, "backbone.stem.norm.bias") and not moved(a, "backbone.stem.norm.bias"),),
+    "square_letterbox": (lambda a, b: is_square(a) and not is_square(b),),
+    "minimal_letterbox": (lambda a, b: is_square(b) and not is_square(a), "ablation=square_letterbox"),
+    "black_padding": (lambda a, b: (fills(a), fills(b)) == ({0}, {114}),),
+    "grey_padding": (lambda a, b: (fills(a), fills(b)) == ({114}, {0}), "ablation=black_padding"),
+    "per_class_nms": (other_nms, "ablation=agnostic_nms"),
+    "agnostic_nms": (other_nms,),
+    "merge_nms": (lambda a, b: other_nms(a, b) and a.kept_by_nms[1] == b.kept_by_nms[1],),
+    "diou_nms": (other_nms,),
+    "soft_nms": (other_nms,),
+}
+
+
+@pytest.fixture(scope="module")
+def observe(shapes, tmp_path_factory):
+    runs = {}
+
+    def observed(*settings):
+        if settings not in runs:
+            common = [
+                *TINY,
+                f"data.path={shapes}",
+                "data.image_size=160",
+                "data.batch_size=6",
+                "trainer.accelerator=cpu",
+            ]
+            common += [
+                "trainer.max_epochs=2",
+                "trainer.limit_train_batches=1",
+                "hyp.nominal_batch_size=6",
+                "score.best_by=last",
+            ]
+            runs[settings] = Observed([*common, *settings], tmp_path_factory.mktemp("run"))
+        return runs[settings]
+
+    return observed
+
+
+@pytest.mark.parametrize("file", sorted((CONF / "ablation").glob("*.yaml")), ids=lambda file: file.stem)
+def test_contract(file, observe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("bf16.yaml").write_text("trainer: {precision: bf16-mixed}\n")
+    # Stands in for the download, which only the start of a training may ask for.
+    downloads = []
+    monkeypatch.setattr(
+        timm.models._builder,
+        "load_pretrained",
+        lambda model, *_, **__: downloads.append(model.conv1.weight.data.fill_(0.25)),
+    )
+    monkeypatch.setattr("yolov5_lit.training.recorder.draw_curves", lambda *_: None)  # half of such a run's time
+
+    holds, *settings = CONTRACTS[file.stem]
+    variant = observe(*settings, f"ablation={file.stem}")
+    assert variant.training.trainer.global_step >= 2
+    assert torch.equal(variant.model(PROBE).logits, variant.module.average.model.eval()(PROBE).logits)
+    assert holds(variant, observe(*settings))
+    assert len([line for line in file.read_text().splitlines() if line.startswith("#")]) == 3  # package, what, why
+    assert not downloads or file.stem == "timm_pretrained"

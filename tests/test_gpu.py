@@ -1,0 +1,102 @@
+"""What only a GPU can show. Without one, these are skipped."""
+
+import pytest
+import torch
+from lightning import Callback
+
+from tests.helpers import cli, read_csv, read_json, tiny_detector
+from yolov5_lit import DetectionDataModule, DetectionModule, Predictor, compose
+from yolov5_lit.config.training import Training
+from yolov5_lit.data.generated import generated_dataset
+from yolov5_lit.structures import Targets
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize(
+    ("settings", "precision"),
+    [
+        (["trainer.precision=32-true"], "32-true"),
+        (["trainer.precision=bf16-mixed"], "bf16-mixed"),
+        (["trainer.precision=16-mixed"], "16-mixed"),
+        (["trainer.precision=32-true", "hyp.multi_scale=true", "trainer.benchmark=false"], "32-true"),
+    ],
+)
+def test_training_learns(tmp_path, settings, precision):
+    assert cli("train", "model=yolov5n", "hyp=fast", *settings, f"output_dir={tmp_path}") == 0
+    record = read_json(tmp_path / "run.json")
+    assert (record["effective"]["precision"], record["hardware"]["device"]) == (precision, torch.cuda.get_device_name())
+    assert read_json(tmp_path / "metrics.json")["map50"] > 0.8
+
+
+def test_the_padded_loss_equals_the_cpu_loss(shapes):
+    torch.backends.cudnn.allow_tf32 = False
+    batch = DetectionDataModule(str(shapes), 128).sample_batch(8)
+    module = DetectionModule(tiny_detector())
+    module.prepare_loss(128)
+    results = []
+    for device in ("cpu", "cuda"):
+        module.to(device).zero_grad()
+        terms, counts = module.loss(module(batch.images.to(device)), Targets(*(x.to(device) for x in batch.targets)))
+        sum(terms.values()).backward()
+        results.append((terms, counts, [each.grad.clone() for each in module.detector.head.parameters()]))
+    torch.testing.assert_close(*results, check_device=False, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("recipe", ["scratch", "fast"])
+def test_a_step_never_waits_for_the_device(tmp_path, recipe):
+    class ForbidWaiting(Callback):
+        checked = 0
+
+        def on_train_batch_start(self, trainer, module, batch, index):
+            if 3 <= index < 12:
+                assert batch.images.dtype == torch.uint8
+                torch.cuda.set_sync_debug_mode("error")
+                self.checked += 1
+
+        def on_train_batch_end(self, *_):
+            torch.cuda.set_sync_debug_mode("default")
+
+    callback = ForbidWaiting()
+    config = compose("model=yolov5n", f"hyp={recipe}", "trainer.max_epochs=1", f"output_dir={tmp_path}")
+    try:
+        Training(config, callbacks=[callback]).run()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert callback.checked == 9
+
+
+def test_fp16_resumes_with_its_loss_scale(tmp_path):
+    class Crash(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            if trainer.current_epoch == 1:
+                raise MemoryError
+
+    config = compose("model=yolov5n", "trainer.max_epochs=2", "trainer.precision=16-mixed", f"output_dir={tmp_path}")
+    with pytest.raises(MemoryError):
+        Training(config, callbacks=[Crash()]).run()
+    checkpoint = torch.load(tmp_path / "last.ckpt", weights_only=True)
+    checkpoint["MixedPrecision"]["scale"] = 8.0
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    assert cli("train", f"resume={tmp_path}") == 0
+    assert torch.load(tmp_path / "last.ckpt", weights_only=True)["MixedPrecision"]["scale"] == 8.0
+    assert [row["epoch"] for row in read_csv(tmp_path / "metrics.csv")] == ["0", "1"]
+
+
+@pytest.mark.parametrize("kind", ["greedy", "merge", "diou", "soft"])
+def test_scores_agree_with_the_cpu(trained, tmp_path, kind):
+    for device in ("cpu", "gpu"):
+        settings = [f"trainer.accelerator={device}", "trainer.precision=32-true", f"nms.kind={kind}"]
+        assert cli("val", f"weights={trained}/best.safetensors", *settings, f"output_dir={tmp_path / device}") == 0
+    on_cpu, on_gpu = (read_json(tmp_path / device / "metrics.json")["map"] for device in ("cpu", "gpu"))
+    assert on_cpu > 0.05
+    assert on_gpu == pytest.approx(on_cpu, abs=2e-3)
+
+
+def test_boxes_agree_with_the_cpu(trained):
+    images = sorted((generated_dataset() / "images/val").iterdir())[:8]
+    predictors = [Predictor(trained / "best.safetensors", device=each, precision="32") for each in ("cpu", "cuda")]
+    for predictor in predictors:
+        predictor.nms.min_score = 0.02
+    for on_cpu, on_gpu in zip(*(predictor(images) for predictor in predictors), strict=True):
+        assert on_gpu.boxes[0] == pytest.approx(on_cpu.boxes[0], abs=0.2)

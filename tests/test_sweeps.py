@@ -1,0 +1,79 @@
+import os
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from benchmarks.kill_and_resume import are_identical
+from tests.helpers import cli, command, read_csv, read_json
+
+LOCAL = "hydra/launcher=submitit_local"
+
+
+def statuses(folder="sweep"):
+    return {row["run"]: row["status"] for row in read_csv(Path(folder, "sweep.csv"))}
+
+
+def test_two_models_by_two_ablations_give_four_runs(tiny):
+    assert cli("train", "-m", *tiny, "trainer.max_epochs=1", "model=yolov5n,yolov5s", "ablation=spp,focus") == 0
+    models = [yaml.safe_load(file.read_text())["model"] for file in Path("runs/train").glob("*/*/config.yaml")]
+    assert sorted((model["name"], model["stem"], model["pooling"]) for model in models) == [
+        (name, *parts) for name in ("yolov5n", "yolov5s") for parts in [("conv", "spp"), ("focus", "sppf")]
+    ]
+
+
+def test_a_failed_job_shows_and_a_sweep_carries_on(tiny):
+    settings = [
+        "train",
+        "-m",
+        *tiny,
+        "trainer.max_epochs=1",
+        "ablation=no_warmup",
+        "hyp.nominal_batch_size=4",
+        "output_dir=sweep",
+    ]
+    assert cli(*settings, "hyp.lr0=1e38,0.01") == 1
+    assert statuses() == {"hyp.lr0=1e+38": "failed", "hyp.lr0=0.01": "finished"}
+    written = Path("sweep/hyp.lr0=0.01/last.ckpt").stat().st_mtime_ns
+    assert cli(*settings, "hyp.lr0=0.01", "seed=0,1") == 0
+    assert statuses() == {"hyp.lr0=1e+38": "failed", "hyp.lr0=0.01": "finished", "seed=1": "finished"}
+    assert Path("sweep/hyp.lr0=0.01/last.ckpt").stat().st_mtime_ns == written
+
+
+def test_jobs_run_side_by_side(tiny):
+    assert cli("train", "-m", *tiny, "seed=0,1", "parallel=2", "output_dir=sweep") == 0
+    runs = [Path(f"sweep/seed={seed}") for seed in (0, 1)]
+    assert statuses() == {"seed=0": "finished", "seed=1": "finished"}
+    assert all("Best epoch" in (run / "train.log").read_text() for run in runs)
+
+
+def test_val_sweeps(trained, tmp_path):
+    assert cli("val", "-m", f"weights={trained}/best.safetensors", "nms.iou=0.3,0.9", f"output_dir={tmp_path}") == 0
+    assert [read_json(tmp_path / f"nms.iou={iou}/metrics.json")["protocol"]["nms"]["iou"] for iou in (0.3, 0.9)] == [
+        0.3,
+        0.9,
+    ]
+
+
+def test_submitit_runs_the_jobs(tiny):
+    assert cli("train", "-m", *tiny, "seed=0,1", LOCAL, "hydra.launcher.timeout_min=5", "output_dir=sweep") == 0
+    assert statuses() == {"seed=0": "finished", "seed=1": "finished"}
+    assert len(list(Path("sweep").rglob("*_result.pkl"))) == 2
+
+
+@pytest.mark.exhaustive
+def test_a_preempted_submitit_job_is_requeued_and_resumes(tiny):
+    settings = [*tiny, "trainer.max_epochs=12"]
+    assert cli("train", *settings, "output_dir=whole") == 0
+    sweep = psutil.Popen(command("train", "-m", *settings, LOCAL, "output_dir=sweep"))
+    while not Path("sweep/job/last.ckpt").exists():
+        assert sweep.poll() is None
+        time.sleep(0.02)
+    job = next(each for each in sweep.children(recursive=True) if "submitit.core._submit" in each.cmdline())
+    os.kill(job.pid, signal.SIGUSR2)  # as SLURM does before it takes the node away
+    assert sweep.wait(timeout=200) == 0
+    assert len(read_json(Path("sweep/job/run.json"))["resumed"]) == 1
+    assert are_identical(Path("whole"), Path("sweep/job"))

@@ -1,0 +1,24 @@
+"""The `ablate` command."""
+
+import logging
+from collections.abc import Sequence
+
+from yolov5_lit.cli.printing import print_table
+from yolov5_lit.config.overrides import Override
+from yolov5_lit.errors import RunFailedError
+from yolov5_lit.studies.ablation import Study, run_study
+
+log = logging.getLogger(__name__)
+
+
+def run(overrides: Sequence[Override]) -> None:
+    study = run_study(overrides)
+    summarise(study)
+    if unfinished := int((study.runs["status"] != "finished").sum()):
+        raise RunFailedError(f"{unfinished} of {len(study.runs)} runs did not finish. The same command retries them.")
+
+
+def summarise(study: Study) -> None:
+    columns = ["dataset", "variant", "seeds", "map_mean", "map_std", "difference", "low", "high", "verdict"]
+    print_table(columns, study.report[columns].to_numpy().tolist())
+    log.info("Report: %s", study.folder / "report.html")

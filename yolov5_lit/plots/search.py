@@ -1,0 +1,40 @@
+"""How a hyperparameter search went, and which settings mattered."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from yolov5_lit.plots.style import chart
+
+_SHOWN = 8
+
+
+def draw_search(
+    trials: pd.DataFrame, importance: Mapping[str, float], logarithmic: Collection[str], metric: str, path: Path
+) -> None:
+    """`trials` has the columns of `trials.csv`."""
+    done, pruned = (trials[trials["state"] == state] for state in ("COMPLETE", "PRUNED"))
+    names = sorted(importance, key=lambda name: -importance[name])
+    rows = -(-min(len(names), _SHOWN) // 4)
+    with chart(path, 11, 3.6 + 2.2 * rows) as figure:
+        top, bottom = figure.subfigures(2, 1, height_ratios=[3.6, 2.2 * rows])
+        progress, shares = top.subplots(1, 2)
+        progress.scatter(done["number"], done["value"], label="finished")
+        progress.scatter(pruned["number"], pruned["value"], marker="x", color="grey", label="pruned")
+        progress.step(done["number"], done["value"].cummax(), where="post", color="crimson", label="best so far")
+        progress.set(title="trial 0 is the starting recipe", xlabel="trial", ylabel=metric)
+        progress.xaxis.set_major_locator(MaxNLocator(integer=True))
+        progress.legend()
+        total = sum(importance.values()) or 1
+        shares.barh(names[::-1], [importance[name] / total for name in names[::-1]])
+        shares.set(title="what set the best quarter of the trials apart", xlabel="share of importance (PED-ANOVA)")
+        for position, name in enumerate(names[:_SHOWN], start=1):
+            axes = bottom.add_subplot(rows, 4, position, xlabel=name, ylabel=metric if position % 4 == 1 else "")
+            is_number = pd.api.types.is_float_dtype(done[name])
+            axes.scatter(done[name] if is_number else done[name].map(str), done["value"], s=14)
+            if name in logarithmic:
+                axes.set_xscale("log")
+                axes.xaxis.set_major_formatter("{x:g}")
+                axes.xaxis.set_minor_formatter("")

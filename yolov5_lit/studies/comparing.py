@@ -1,0 +1,88 @@
+"""Scores a finished run for a comparison, on data that did not choose its weights, and measures what it costs."""
+
+import json
+from dataclasses import asdict, replace
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from yolov5_lit.config.building import TRUST_CONFIG, build_data
+from yolov5_lit.config.schema import TrainConfig, ValConfig
+from yolov5_lit.config.validation import Validation
+from yolov5_lit.files import write_json
+from yolov5_lit.inference.predictor import Predictor, prediction_nms
+from yolov5_lit.models.cost import count_gflops, count_parameters, median_milliseconds
+from yolov5_lit.studies.results import RunResult
+from yolov5_lit.training.run_folder import RunFolder
+
+_TIMED_IMAGES = 8
+
+
+def run_result(run: RunFolder, config: TrainConfig, dataset: str, variant: str, file: Path, trained: bool) -> RunResult:
+    """`config` says how to score; `file` keeps the outcome. `trained` is False if the run is another variant's."""
+    if run.status != "finished":
+        return RunResult(dataset, variant, config.seed, "failed" if run.status == "failed" else "missing")
+    settings = {name: asdict(getattr(config, name)) for name in ("nms", "letterbox", "score")}
+    measured = json.loads(file.read_bytes()) if file.exists() else {}
+    if measured.get("settings") != settings:
+        measured = {"settings": settings} | _measure(run, config)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_json(file, measured)
+    del measured["settings"]
+    curve = [(int(row["epoch"]), row["val/map"]) for row in run.read_history() if "val/map" in row]
+    record = run.record()
+    seconds = record["train_seconds"] if trained else None
+    return RunResult(
+        dataset,
+        variant,
+        config.seed,
+        "finished",
+        curve=curve,
+        epochs=record["epochs"],
+        train_seconds=seconds,
+        **measured,
+    )
+
+
+def _measure(run: RunFolder, config: TrainConfig) -> dict[str, Any]:
+    """The best of many epochs is partly luck on the split that picked it, and more so for a noisy variant."""
+    data = build_data(config)
+    run.require_same_data(data.fingerprint())
+    has_test = "test" in data.dataset.splits
+    weights = run.best_weights if has_test else run.checkpoint
+    trainer = {key: config.trainer[key] for key in ("accelerator", "precision") if key in config.trainer}
+    validation = Validation(
+        ValConfig(
+            weights=str(weights),
+            trust=list(TRUST_CONFIG),
+            data=config.data,
+            split="test" if has_test else "val",
+            letterbox=config.letterbox,
+            nms=config.nms,
+            score=config.score,
+            trainer=trainer | {"devices": 1},
+        )
+    )
+    scores = validation.run()
+
+    predictor = Predictor(
+        weights,
+        nms=replace(prediction_nms(), kind=config.nms.kind, agnostic=config.nms.agnostic),
+        letterbox=config.letterbox,
+        device=str(validation.trainer.strategy.root_device),
+        precision=validation.trainer.precision,
+        trust=TRUST_CONFIG,
+    )
+    split = validation.data.scored_split
+    images = cycle([predictor.fit(split.path(index)) for index in range(min(len(split), _TIMED_IMAGES))])
+    return {
+        "scores": scores,
+        "compared_on": (
+            "the test split, with the best validation epoch's weights"
+            if has_test
+            else "the validation split, with the last epoch's weights"
+        ),
+        "parameters": count_parameters(validation.module.detector),
+        "gflops": count_gflops(predictor.detector, predictor.image_size),
+        "latency_ms": median_milliseconds(lambda: predictor.detect([next(images)]), predictor.device),
+    }

@@ -1,0 +1,123 @@
+"""What a study consists of: settings, datasets, variants and seeds, from a YAML file and the command line."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from yolov5_lit.config.composing import flattened, typed
+from yolov5_lit.config.overrides import Override, as_list, parse, quoted, take
+from yolov5_lit.config.schema import TrainConfig
+from yolov5_lit.config.training_config import compose_training
+from yolov5_lit.errors import UserError, did_you_mean, require_range
+from yolov5_lit.files import read_yaml, write_text
+from yolov5_lit.studies.report import MARGIN
+
+BASELINE = "baseline"
+STUDY_FILE = "study.yaml"
+
+
+@dataclass
+class StudyPlan:
+    """Lists of strings are words for `train`."""
+
+    settings: list[str] = field(default_factory=list)
+    datasets: dict[str, list[str]] = field(default_factory=dict)
+    variants: dict[str, list[str]] = field(default_factory=dict)
+    seeds: list[int] = field(default_factory=lambda: [0, 1, 2, 3, 4])
+    margin: float = MARGIN
+    seconds_per_run: float | None = None  # equal time in place of equal epochs
+
+    def __post_init__(self) -> None:
+        if not self.variants:
+            raise UserError("Say what to compare, such as variants=[spp,focus], or give a study=FILE.yaml.")
+        if BASELINE in self.variants:
+            raise UserError(f"A variant cannot be called {BASELINE}: that one is in every study already.")
+        require_range("The number of seeds", len(self.seeds), 1)
+        require_range("margin", self.margin, 0, 1)
+        if self.seconds_per_run is not None:
+            require_range("seconds_per_run", self.seconds_per_run, 1e-3)
+        self.seeds = list(dict.fromkeys(self.seeds))
+
+    def config(self, dataset: str | None, variant: str) -> TrainConfig:
+        """A variant's settings come after the study's, and its ablations join the study's."""
+        layers = [
+            parse(words)
+            for words in (self.settings, self.datasets.get(dataset or "", []), self.variants.get(variant, []))
+        ]
+        overrides = {each.key: each for layer in layers for each in layer}
+        ablations = [name for layer in layers for name in as_list(take(layer, "ablation")[0].get("ablation"))]
+        if ablations:
+            overrides["ablation"] = Override("", "ablation", f"[{','.join(map(quoted, dict.fromkeys(ablations)))}]")
+        config = compose_training(list(overrides.values()))
+        config.choices["variant"] = variant
+        return config
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / STUDY_FILE, yaml.safe_dump(asdict(self), sort_keys=False, allow_unicode=True))
+
+
+def plan_study(overrides: Sequence[Override], folder: Path | None) -> StudyPlan:
+    """The command line wins over the `study=` file, or else over the plan that `folder` holds."""
+    keys = [each.name for each in fields(StudyPlan)]
+    given, settings = take(overrides, "study", *keys[1:])
+    if any(each.key == "seed" for each in settings):
+        raise UserError("A study takes seeds=[0,1,2], not seed.")
+    file = Path(given.pop("study")).expanduser() if "study" in given else None
+    if file is None and folder and (folder / STUDY_FILE).exists():
+        file = folder / STUDY_FILE
+    stored = read_yaml(file) if file else {}
+    if not isinstance(stored, dict):
+        raise UserError(f"{file} must hold the keys {', '.join(keys)}.")
+    for key in stored.keys() - set(keys):
+        raise UserError(f"{file}: a study has no key '{key}'.{did_you_mean(str(key), keys)}")
+
+    plan = stored | given
+    plan["settings"] = [str(each) for each in parse([*_words(stored.get("settings")), *map(str, settings)])]
+    plan["variants"] = _named(plan.get("variants"), _variant)
+    plan["datasets"] = _named(plan.get("datasets"), _dataset)
+    if "seeds" in plan:
+        plan["seeds"] = as_list(plan["seeds"])
+    return typed(plan, StudyPlan)
+
+
+def _words(value: Any) -> list[str]:
+    """Settings are a list of `key=value` words, or a mapping of the same."""
+    if isinstance(value, dict):
+        return [f"{key}={_text(item)}" for key, item in flattened(value).items()]
+    return [str(word) for word in as_list(value)]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_text(item)}" for key, item in value.items()) + "}"
+    return f"[{','.join(map(_text, value))}]" if isinstance(value, list) else "null" if value is None else str(value)
+
+
+def _variant(text: str) -> tuple[str, list[str]]:
+    """`relu+no_ema`, `my_change.yaml` or `hyp.lr0=0.02`."""
+    if "=" in text:
+        return text, [text]
+    files = [name.strip() for name in text.split("+")]
+    name = "+".join(Path(each).stem if each.endswith((".yaml", ".yml")) else each for each in files)
+    return name, [f"ablation=[{','.join(map(quoted, files))}]"]
+
+
+def _dataset(text: str) -> tuple[str, list[str]]:
+    path = Path(text).expanduser().resolve()
+    return (path.parent if path.is_file() else path).name, [f"data.path={quoted(path)}"]
+
+
+def _named(entries: Any, from_text: Callable[[str], tuple[str, list[str]]]) -> dict[str, list[str]]:
+    """An entry is a text, which also gives its name, or a name with a text or with settings."""
+    named = {}
+    for entry in as_list(entries):
+        for name, value in entry.items() if isinstance(entry, dict) else [(None, str(entry))]:
+            own_name, words = from_text(value) if isinstance(value, str) else ("", _words(value))
+            name = own_name if name is None else str(name)
+            if name in named:
+                raise UserError(f"Two entries of the study are called '{name}'. Name them apart in a study=FILE.yaml.")
+            named[name] = words
+    return named

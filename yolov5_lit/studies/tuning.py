@@ -1,0 +1,198 @@
+"""A hyperparameter search: one Optuna study in a journal file, and one ordinary run for each trial."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+import yaml
+from filelock import BaseFileLock, FileLock, Timeout
+from lightning import Callback, Trainer
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from yolov5_lit.config.building import build_data
+from yolov5_lit.config.composing import typed
+from yolov5_lit.config.jobs import plan_run
+from yolov5_lit.config.overrides import Override, take
+from yolov5_lit.config.schema import Recipe, TrainConfig
+from yolov5_lit.config.sources import CONF
+from yolov5_lit.config.sweeps import standing_folder
+from yolov5_lit.config.trainer import build_trainer
+from yolov5_lit.config.training import Training, check_settings
+from yolov5_lit.config.training_config import compose_training, identity, stored_config
+from yolov5_lit.errors import RunFailedError, UserError, require_choice, require_range
+from yolov5_lit.files import write_text
+from yolov5_lit.plots.search import draw_search
+from yolov5_lit.studies.escaping import csv_text
+from yolov5_lit.studies.samplers import Space, build_sampler, nearest_in, read_space
+from yolov5_lit.training.run_folder import require_unused
+from yolov5_lit.training.scoring import Scoring
+
+log = logging.getLogger(__name__)
+
+_JOURNAL = "optuna.log"
+
+
+@dataclass
+class SearchSettings:
+    sampler: str = "tpe"
+    trials: int = 50  # in all, counting those that are done
+    space: str = str(CONF / "space/default.yaml")
+    output_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("sampler", self.sampler, ["tpe", "evolution"])
+        require_range("trials", self.trials, 1)
+
+
+class Search:
+    def __init__(self, overrides: Sequence[Override]) -> None:
+        given, overrides = take(overrides, *(each.name for each in fields(SearchSettings)))
+        self.settings, self.config = typed(given, SearchSettings), compose_training(overrides)
+        self.space = read_space(Path(self.settings.space).expanduser(), asdict(self.config.hyp))
+        _check(self.config, self.space)
+        subject = {"settings": identity(self.config), "space": repr(self.space)}
+        wanted = self.settings.output_dir
+        self.folder = Path(wanted).expanduser() if wanted else standing_folder("tune", self.config, repr(self.space))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._turn = FileLock(self.folder / ".turn")  # workers take turns to hand out trials and write results
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        # Pruning a run that merely starts slowly would favour high rates, so the first third is never judged.
+        pruner = optuna.pruners.MedianPruner(n_warmup_steps=self.config.trainer["max_epochs"] // 3)
+        with self._turn:
+            if not (self.folder / _JOURNAL).exists():
+                require_unused(self.folder)
+            self.study = optuna.create_study(
+                storage=JournalStorage(JournalFileBackend(str(self.folder / _JOURNAL), _JournalLock(self.folder))),
+                study_name="tune",
+                direction="maximize",
+                pruner=pruner if self.settings.sampler == "tpe" else optuna.pruners.NopPruner(),
+                load_if_exists=True,
+            )
+            if "subject" not in self.study.user_attrs:
+                self.study.enqueue_trial(nearest_in(self.space, asdict(self.config.hyp)))  # the recipe to beat
+                self.study.set_user_attr("subject", subject)
+            elif self.study.user_attrs["subject"] != subject:
+                raise UserError(f"{self.folder} holds a search with other settings or another space.")
+
+    def run(self) -> Path:
+        """Returns the best recipe's file."""
+        log.info("Search: %s", self.folder)
+        while claimed := self._claim_trial():
+            trial, claim = claimed
+            try:
+                self._train(trial)
+            finally:
+                claim.release()
+            self._write_results()
+        if not self._write_results():
+            raise RunFailedError("No trial has finished, so there is no best recipe yet.")
+        return self.folder / "best.yaml"
+
+    def _claim_trial(self) -> tuple[optuna.Trial, BaseFileLock] | None:
+        """A trial whose worker was killed, or else a new one. A living worker holds its trial's lock."""
+        with self._turn:
+            trials = self.study.get_trials(deepcopy=False)
+            for running in (each for each in trials if each.state == TrialState.RUNNING):
+                if claim := self._try_to_claim(running.number):
+                    if self.study.get_trials(deepcopy=False)[running.number].state == TrialState.RUNNING:
+                        return self._drawn(optuna.Trial(self.study, running._trial_id)), claim
+                    claim.release()  # its worker finished it just now
+            if sum(each.state != TrialState.WAITING for each in trials) >= self.settings.trials:
+                return None
+            trial = self.study.ask()
+            claim = self._try_to_claim(trial.number)
+            assert claim
+            return self._drawn(trial), claim
+
+    def _try_to_claim(self, number: int) -> BaseFileLock | None:
+        claim = FileLock(self.folder / f".trial-{number}")
+        try:
+            claim.acquire(timeout=0)
+        except Timeout:
+            return None
+        return claim
+
+    def _drawn(self, trial: optuna.Trial) -> optuna.Trial:
+        self.study.sampler = build_sampler(self.settings.sampler, self.space, self.config.seed, trial.number)
+        trial = optuna.Trial(self.study, trial._trial_id)
+        for name, distribution in self.space.items():
+            trial._suggest(name, distribution)
+        return trial
+
+    def _train(self, trial: optuna.Trial) -> None:
+        config = replace(self.config, hyp=typed(asdict(self.config.hyp) | trial.params, Recipe))
+        run = plan_run(config, self.folder / f"trial-{trial.number:04}", self.folder.resolve().name)
+        log.info("\nTrial %d of %d", trial.number + 1, self.settings.trials)
+        try:
+            if run.status != "finished":
+                Training(stored_config(run), run, [_Pruning(trial, config.score)]).run()
+        except RunFailedError as error:  # a rate that is too high is a finding, and TPE learns from pruned trials
+            log.info("%s", error)
+            self.study.tell(trial, state=TrialState.PRUNED)
+            return
+        if trial.user_attrs.get("pruned"):
+            self.study.tell(trial, state=TrialState.PRUNED)
+        else:
+            self.study.tell(
+                trial, max(merit for row in run.read_history() if (merit := config.score.merit(row)) is not None)
+            )
+        run.checkpoint.unlink(missing_ok=True)  # hundreds would fill the disk; the best weights stay
+
+    def _write_results(self) -> bool:
+        with self._turn:
+            finished = self.study.get_trials(states=[TrialState.COMPLETE])
+            if not finished:
+                return False
+            best = self.study.best_trial
+            recipe = {"hyp": asdict(self.config.hyp) | best.params, "data": {"batch_size": self.config.data.batch_size}}
+            header = f"# @package _global_\n# Trial {best.number}, with {self.config.score.best_by} {best.value:.4f}.\n"
+            write_text(self.folder / "best.yaml", header + yaml.safe_dump(recipe, sort_keys=False))
+            table = self.study.trials_dataframe(attrs=("number", "state", "value", "params"))
+            table.columns = table.columns.str.removeprefix("params_")
+            write_text(self.folder / "trials.csv", csv_text(table))
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+            importance = evaluator.evaluate(self.study) if len(finished) > 3 else dict.fromkeys(self.space, 0.0)
+            logarithmic = [name for name, distribution in self.space.items() if getattr(distribution, "log", False)]
+            draw_search(table, importance, logarithmic, self.config.score.best_by, self.folder / "search.png")
+            return True
+
+
+class _JournalLock:
+    """Optuna's own lock is a file that a killed worker leaves behind. The system releases this one."""
+
+    def __init__(self, folder: Path) -> None:
+        lock = FileLock(folder / ".journal")
+        self.acquire, self.release = lock.acquire, lock.release
+
+
+class _Pruning(Callback):
+    def __init__(self, trial: optuna.Trial, scoring: Scoring) -> None:
+        self.trial, self.scoring = trial, scoring
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        merit = self.scoring.merit({"epoch": trainer.current_epoch} | module.epoch_metrics)
+        if merit is not None and trainer.current_epoch + 1 != trainer.max_epochs:
+            self.trial.report(merit, trainer.current_epoch)
+            if self.trial.should_prune():
+                log.info("Pruned: behind the median trial.")
+                self.trial.set_user_attr("pruned", True)
+                trainer.should_stop = True
+
+
+def _check(config: TrainConfig, space: Space) -> None:
+    """So that a mistake shows now, and not in the trial that happens to draw it."""
+    check_settings(config)
+    if build_trainer(config.trainer, []).world_size > 1:
+        raise UserError("A trial runs on one device. To use several, start the same command once for each.")
+    if config.score.best_by == "last" or config.trainer.get("limit_val_batches") == 0:
+        raise UserError("Trials are ranked by their validation score, so it must be measured and pick the best epoch.")
+    for name, distribution in space.items():
+        ends: Any = distribution
+        for value in getattr(distribution, "choices", None) or (ends.low, ends.high):
+            typed(asdict(config.hyp) | {name: value}, Recipe)
+    build_data(config).fingerprint()
