@@ -16,8 +16,8 @@ from yolov5_lit.blocks.csp import BottleneckCSP, ResidualStack
 from yolov5_lit.blocks.pooling import SPP
 from yolov5_lit.blocks.stems import Focus
 from yolov5_lit.config.sources import CONF
-from yolov5_lit.config.training import Training
 from yolov5_lit.models.cost import count_parameters
+from yolov5_lit.running.training import Training
 
 PROBE = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 

@@ -38,7 +38,7 @@ from yolov5_lit.data.generated import write_shapes
         ("train -m hydra.launcher=submitit_slurm", "Write hydra/launcher=submitit_slurm"),
         ("train -m hydra/launcher=slurm", "slurm"),
         ("train -m data.image_size=64,70", "multiple of the model's stride"),
-        ("train seed=0,1", "Add -m"),
+        ("train seed=0,1", "add -m"),
         ("train hyp.lr0=fast", "could not be converted"),
         ("train hyp.mosaic=1.5", "hyp.mosaic is 1.5, but must be between 0 and 1"),
         ("train hyp.lr0=nan", "hyp.lr0 is nan"),
@@ -56,6 +56,17 @@ from yolov5_lit.data.generated import write_shapes
         ("train weights=missing.pt", "no file missing.pt"),
         ("train resume=missing", "not the folder of a training run"),
         ("train --epochs 3", "key=value"),
+        ("train trainer.max_time=5", "Let the scheduler stop the job"),
+        ("train trainer.strategy=ddp_spawn", "Use ddp"),
+        ("train trainer.val_check_interval=0.5", "check_val_every_n_epoch"),
+        ("train hydra.run.dir=x", "Set output_dir"),
+        ("train hydra/launcher=submitit_slurm", "take a launcher"),
+        ("train model.pooling.size=five", "cannot be built with {'size': 'five'}"),
+        ("train model.anchors=[[],[],[]]", "model.anchors needs 3"),
+        ("train model.width=7 model.depth=9", "a billion parameters"),
+        ("inspect hyp.freeze=[nek]", "Did you mean 'neck'"),
+        ("ablate variants=[spp] seeds=5", "not their number"),
+        ("ablate variants=[spp] seed=5", "seeds=[0,1,2]"),
         ("val", "Say what to score"),
         ("predict source=a.jpg", "needs weights="),
         ("ablate", "Say what to compare"),
@@ -280,7 +291,7 @@ print("attempts:", attempts, "wandb" in sys.modules)
 def test_by_default_no_command_touches_the_network(tiny, shapes):
     settings, weights = " ".join(tiny), "weights=run/best.safetensors"
     commands = [f"train {settings} output_dir=run", f"val {weights}", f"predict {weights} source={shapes}/images/val"]
-    commands += ["inspect", "report runs=[run]"]
+    commands += ["inspect", "report runs=[run]", f"ablate {settings} variants=[soft_nms] seeds=[0]", f"tune {settings} trials=1"]
     assert run_process([sys.executable, "-c", NO_NETWORK, *commands]).endswith("attempts: [] False\n")
 
 
@@ -303,3 +314,14 @@ def test_val_writes_the_ids_of_the_split_that_it_scores(trained, shapes, tmp_pat
             (each["image_id"], each["category_id"]) for each in read_json(tmp_path / f".{name}/predictions.json")
         ]
     assert found["coco"] == [(f"img-{image}", [30, 0, 10][label]) for image, label in found["yolo"]] != []
+
+
+def test_files_of_one_name_in_two_folders_stay_apart(tiny):
+    for folder, rate in {"a": 0.001, "b": 0.002}.items():
+        Path(folder).mkdir()
+        Path(folder, "best.yaml").write_text(f"lr0: {rate}\n")
+    assert cli("train", "-m", *tiny, "trainer.max_epochs=1", "hyp=a/best.yaml,b/best.yaml", "output_dir=sweep") == 0
+    assert {yaml.safe_load(file.read_text())["hyp"]["lr0"] for file in Path("sweep").glob("*/config.yaml")} == {
+        0.001,
+        0.002,
+    }

@@ -67,7 +67,7 @@ def test_one_and_two_processes_take_the_same_steps(tiny, tmp_path):
 def test_two_nodes_under_torchrun_score_the_model_that_they_save(tiny):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    settings = [*tiny, "hyp=fast", "data.sampling=class_balanced", "data.rect=true", "ablation=[fp32,autobalance]"]
+    settings = [*tiny, "hyp=fast", "data.sampling=image_weighted", "data.rect=true", "ablation=[fp32,autobalance]"]
     training = ["-m", "yolov5_lit", "train", *settings, "score.best_by=last", "trainer.max_epochs=6", "output_dir=run"]
     run_together([([*torchrun, f"--node-rank={node}", *training], {}) for node in (0, 1)])
     assert read_json(Path("run/run.json"))["effective"]["processes"] == 2

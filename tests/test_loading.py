@@ -124,7 +124,7 @@ def test_rectangular_batches_are_no_larger_than_their_images(shapes):
     [
         (["cat", "Triangle", "circle", "square"], [2, 3, 1]),
         (["square"], [None, 0, None]),
-        (["circle", "square", "wedge"], [0, 1, 2]),
+        (["circle", "square", "wedge"], [0, 1, None]),
         (["0", "1", "2"], [0, 1, 2]),
         (["object"], [0, 0, 0]),
     ],

@@ -15,9 +15,9 @@ from lightning import Callback, Trainer
 
 from tests.helpers import checkpoint_state, cli, read_csv, read_json, tiny_detector
 from yolov5_lit import DetectionDataModule, DetectionModule, compose, load_weights, train
-from yolov5_lit.config.training import Training
 from yolov5_lit.data.generated import write_shapes
 from yolov5_lit.errors import RunFailedError
+from yolov5_lit.running.training import Training
 from yolov5_lit.structures import Batch
 from yolov5_lit.training.scoring import Scoring
 
@@ -316,3 +316,32 @@ def test_bccd_scores_the_same_in_all_three_layouts(shared, tmp_path):
         scores.append(read_json(tmp_path / f"{len(scores)}/metrics.json")["map"])
     assert min(scores) > 0.02
     assert scores == pytest.approx([read_json(run.scores)["map"]] * 2, abs=1e-9)
+
+
+def test_a_second_fit_of_one_module_trains_on(shapes):
+    data = DetectionDataModule(str(shapes), image_size=64, batch_size=4)
+    module = DetectionModule(tiny_detector(data.names))
+    for _ in range(2):
+        trainer = Trainer(accelerator="cpu", max_epochs=1, logger=False, enable_checkpointing=False)
+        trainer.fit(module, datamodule=data)
+    assert module.average.updates == 10
+
+
+def test_a_loss_that_stays_infinite_stops_the_run_although_the_weights_are_finite(tiny):
+    training = Training(compose(*tiny))
+    training.module.loss.register_forward_hook(lambda *call: call[2].terms.update(box=torch.tensor(math.inf)))
+    with pytest.raises(RunFailedError, match="stopped being finite in epoch 1"):
+        training.run()
+
+
+def test_fine_tuning_keeps_the_trained_anchors_also_when_the_model_is_named(tiny):
+    run = train(*tiny, "ablation=force_autoanchor", "trainer.max_epochs=1")
+    assert compose(*tiny, f"weights={run.best_weights}").model.anchors == load_weights(run.best_weights).spec.anchors
+
+
+def test_an_image_lost_during_a_run_is_one_message_also_from_a_worker(tiny, monkeypatch, capsys):
+    data = write_shapes(Path("data"), train=4, val=2)
+    monkeypatch.setattr(Training, "_introduce", lambda *_: (data / "images/train/train_0001.jpg").unlink())
+    assert cli("train", *tiny, "data.path=data", "data.workers=1", "data.cache=false") == 2
+    error = capsys.readouterr().err
+    assert "train_0001.jpg" in error and len(error.splitlines()) == 1

@@ -20,8 +20,8 @@ _HOMES = {
     "NMS": "ops.nms",
     "Letterbox": "ops.letterbox",
     "compose": "config.training_config",
-    "train": "config.jobs",
-    "validate": "config.validation",
+    "train": "running.jobs",
+    "validate": "running.validation",
     "ablate": "studies.ablation",
     "load_study": "studies.ablation",
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from yolov5_lit.errors import UserError, require_choice
+from yolov5_lit.errors import require_choice
 
 CORES = "YOLOV5_LIT_CORES"  # a job's share, where several run side by side
 
@@ -21,17 +21,17 @@ def usable_cores() -> int:
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is done in hardware. Emulated, it is far slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
 def choose_device(wanted: str = "auto") -> torch.device:
     if wanted == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=wanted).device
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(f"The device '{wanted}' cannot be used: {str(error).splitlines()[0]}") from error
+    # Counting the GPUs, unlike using one, takes no memory on the first GPU from every rank.
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    require_choice("The device", wanted, ["auto", "cpu", *["cuda"] * bool(gpus), *gpus])
+    return torch.device(wanted)
 
 
 def choose_precision(wanted: str | int, device: torch.device) -> str:

@@ -37,7 +37,14 @@ class Part:
             inspect.signature(self.factory).bind(*args, **keywords)
         except TypeError as error:
             raise UserError(f"{self.where} cannot be called with {len(args)} positional arguments: {error}.") from error
-        return self.factory(*args, **keywords)
+        try:
+            return self.factory(*args, **keywords)
+        except (TypeError, ValueError) as error:
+            if not self.arguments:  # then it is a fault in code, whose author needs the traceback
+                raise
+            raise UserError(
+                f"{self.where} cannot be built with {self.arguments}: {' '.join(str(error).split())}"
+            ) from error
 
 
 def target_of(spec: PartSpec) -> Any:

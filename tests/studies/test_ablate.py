@@ -9,7 +9,9 @@ import yaml
 
 from tests.helpers import cli, command, read_csv, read_json
 from yolov5_lit import ablate, load_study
+from yolov5_lit.config.overrides import parse
 from yolov5_lit.data.generated import write_shapes
+from yolov5_lit.studies.plan import plan_study
 
 
 def checkpoints(folder="."):
@@ -82,3 +84,28 @@ def test_a_study_killed_half_way_gives_the_same_scores(tiny):
     assert cli(*settings, "output_dir=killed") == 0
     whole, killed = (load_study(name).report.filter(regex="^map|difference|low|high") for name in ("whole", "killed"))
     assert whole.equals(killed) and whole["map_mean"].min() > 0
+
+
+def test_a_variant_wins_over_the_studys_own_settings():
+    words = ["hyp.lr0=0.02", "hyp.mixup=0.3", "model.pooling=none", "ablation=[giou,relu]"]
+    plan = plan_study(parse([*words, "variants=[adamw+spp+ciou,hyp.freeze=[backbone,neck]]"]), None)
+    assert list(plan.variants) == ["adamw+spp+ciou", "hyp.freeze=[backbone,neck]"]
+    for variant, expected in {"baseline": (0.02, "none", "giou"), "adamw+spp+ciou": (0.002, "spp", "ciou")}.items():
+        config = plan.config(None, variant)
+        assert (config.hyp.lr0, config.model.pooling, config.model.box_loss) == expected
+        assert (config.hyp.mixup, config.model.activation) == (0.3, "relu")
+
+
+def test_a_study_never_reports_stale_scores_or_mixes_old_labels_with_new(tiny, capsys):
+    data = write_shapes(Path("data"), train=8, val=4)
+    settings = [*tiny, "data.path=data", "variants=[mine.yaml]", "seeds=[0]", "output_dir=study"]
+    parameters = []
+    for pooling in ("sppf", "none"):  # at first it changes nothing, and re-scores the baseline
+        Path("mine.yaml").write_text(f"model: {{pooling: {pooling}}}\n")
+        parameters += ablate(*settings).report["parameters"].tolist()
+    assert parameters[0] == parameters[1] == parameters[2] > parameters[3]
+
+    (data / "labels/val/val_0000.txt").write_text("0 .5 .5 .2 .2\n")
+    assert cli("ablate", *settings, "variants=[spp]") == 2
+    assert "the validation images or labels have changed" in capsys.readouterr().err
+    assert len(checkpoints()) == 2

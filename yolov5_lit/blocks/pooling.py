@@ -18,7 +18,7 @@ class SPP(nn.Module):
         self, in_channels: int, out_channels: int, conv: ModuleFactory = ConvBlock, sizes: Sequence[int] = (5, 9, 13)
     ) -> None:
         super().__init__()
-        self.sizes = tuple(sizes)
+        self.sizes = tuple(map(int, sizes))
         self.reduce = conv(in_channels, in_channels // 2)
         self.join = conv((1 + len(sizes)) * (in_channels // 2), out_channels)
 

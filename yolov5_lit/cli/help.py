@@ -68,10 +68,13 @@ The same command again carries on, and trains only what is missing.
   variants=   names of ablations; a+b combines two
   also        seeds datasets margin seconds_per_run, and all of train's settings""",
     "report": """\
-Compares finished runs. Runs that differ only in their seed count as one variant; the first is the baseline.
+Compares finished runs. Runs that differ only in their seed count as one variant.
+The baseline is the first run without an ablation (in a folder, by name), unless baseline= names a variant.
 
   yolov5-lit report runs=[runs/a,runs/b,runs/c,runs/d]
-  yolov5-lit report runs=[runs/my_sweep] baseline=model=yolov5s margin=0.005 output_dir=runs/my_report""",
+  yolov5-lit report runs=[runs/my_sweep] baseline=model=yolov5s margin=0.005 output_dir=runs/my_report
+
+For runs from another machine, give data.path and trainer.accelerator.""",
     "tune": """\
 Searches hyperparameters, and writes the best as a recipe for hyp=.
 The same command again carries on, also from several workers at once.

@@ -15,6 +15,7 @@ from yolov5_lit.data.dataset import Split
 from yolov5_lit.files import write_json
 from yolov5_lit.plots.boxes import batch_picture, save_picture
 from yolov5_lit.plots.dataset import draw_box_statistics
+from yolov5_lit.running.training import check_settings
 from yolov5_lit.training.run_folder import output_folder
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,9 @@ log = logging.getLogger(__name__)
 
 def run(overrides: Sequence[Override]) -> None:
     config = compose_training(overrides)
+    processes = check_settings(config)
     data = building.build_data(config)
+    data.check_processes(processes)
     detector = building.build_model(config, data.names)
     data.stride, dataset = detector.stride, data.dataset
     folder = output_folder("inspect", config.output_dir)

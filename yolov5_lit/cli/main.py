@@ -17,7 +17,8 @@ def main(words: Sequence[str] | None = None) -> None:
     try:
         _dispatch(list(sys.argv[1:] if words is None else words))
     except UserError as error:
-        _exit(2, f"error: {error}")
+        # PyTorch hands on a loader worker's error with that worker's traceback in its text.
+        _exit(2, f"error: {str(error).rpartition(f'{type(error).__name__}: ')[2].rstrip()}")
     except RunFailedError as error:
         _exit(1, f"failed: {error}")
     except (PermissionError, FileExistsError, FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
@@ -53,7 +54,8 @@ def _dispatch(words: list[str]) -> None:
         print(COMMANDS[command])
         return
 
-    from yolov5_lit.config import messages, overrides, sources
+    from yolov5_lit.config import overrides, sources
+    from yolov5_lit.running import messages
 
     if options.config_dir:
         if not options.config_dir.is_dir():

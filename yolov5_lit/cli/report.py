@@ -7,6 +7,7 @@ from pathlib import Path
 from yolov5_lit.cli.ablate import summarise
 from yolov5_lit.config.composing import typed
 from yolov5_lit.config.overrides import Override, as_list, take
+from yolov5_lit.config.training_config import is_circumstance
 from yolov5_lit.errors import UserError, did_you_mean, require_range
 from yolov5_lit.studies.finished_runs import report_runs
 from yolov5_lit.studies.report import MARGIN
@@ -22,12 +23,12 @@ class ReportConfig:
 
 def run(overrides: Sequence[Override]) -> None:
     keys = [each.name for each in fields(ReportConfig)]
-    given, unknown = take(overrides, *keys)
-    if unknown:
-        raise UserError(f"report has no setting '{unknown[0].key}'.{did_you_mean(unknown[0].key, keys)}")
+    given, circumstances = take(overrides, *keys)
+    for key in (each.key for each in circumstances if not is_circumstance(each.key)):
+        raise UserError(f"report has no setting '{key}'.{did_you_mean(key, keys)}")
     config = typed(given | {"runs": as_list(given.get("runs"))}, ReportConfig)
     require_range("margin", config.margin, 0, 1)
     if not config.runs:
         raise UserError("Say what to compare: runs=[runs/a,runs/b]")
     paths = [Path(path).expanduser() for path in config.runs]
-    summarise(report_runs(paths, config.output_dir, config.baseline, config.margin))
+    summarise(report_runs(paths, config.output_dir, config.baseline, config.margin, circumstances))

@@ -8,10 +8,10 @@ from pathlib import Path
 from yolov5_lit.cli.printing import print_config
 from yolov5_lit.config.overrides import Override, take
 from yolov5_lit.config.sources import allow_imports_from_working_folder
-from yolov5_lit.config.sweeps import run_training_sweep
-from yolov5_lit.config.training import Training
 from yolov5_lit.config.training_config import compose_training, stored_config
 from yolov5_lit.errors import UserError
+from yolov5_lit.running.sweeps import run_training_sweep
+from yolov5_lit.running.training import Training
 from yolov5_lit.training.processes import end_with_parent
 from yolov5_lit.training.run_folder import RunFolder
 
@@ -26,8 +26,6 @@ def show(overrides: Sequence[Override]) -> None:
 
 def run(overrides: Sequence[Override]) -> None:
     end_with_parent()
-    if any(each.key == "hydra/launcher" for each in overrides):
-        raise UserError("A launcher runs sweeps: add -m.")
     given, rest = take(overrides, "resume")
     folder = given.get("resume")
     if folder is None:
@@ -39,7 +37,7 @@ def run(overrides: Sequence[Override]) -> None:
         folder = config.output_dir
 
     path = Path(folder).expanduser()
-    stored = RunFolder(path.parent if path.is_file() else path)
+    stored = RunFolder(path.parent if path.name == "last.ckpt" else path)
     allow_imports_from_working_folder()
     elsewhere, rest = take(rest, "output_dir")
     if elsewhere and Path(elsewhere["output_dir"]).resolve() != stored.path.resolve():

@@ -7,11 +7,11 @@ from typing import Any
 
 from yolov5_lit.cli.printing import print_config, print_table
 from yolov5_lit.config.composing import compose_config
-from yolov5_lit.config.multirun import expand_sweep
 from yolov5_lit.config.overrides import Override, take
 from yolov5_lit.config.schema import ValConfig
-from yolov5_lit.config.sweeps import job_names
-from yolov5_lit.config.validation import Validation
+from yolov5_lit.running.multirun import expand_sweep
+from yolov5_lit.running.sweeps import job_names
+from yolov5_lit.running.validation import Validation
 from yolov5_lit.training.processes import end_with_parent
 from yolov5_lit.training.run_folder import output_folder, require_unused
 

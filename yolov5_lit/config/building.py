@@ -53,6 +53,7 @@ def protocol(config: ValConfig, data: DetectionDataModule, trainer: Trainer) -> 
     return {
         "split": "train" if data.score_training_images else data.split,
         "images": len(data.scored_split),
+        "limit_val_batches": trainer.limit_val_batches,
         "data_fingerprint": data.scored_split.fingerprint(),
         "image_size": data.image_size,
         "precision": trainer.precision,

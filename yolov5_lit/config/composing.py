@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from yolov5_lit.config.common import Common
-from yolov5_lit.config.overrides import Override, as_list
+from yolov5_lit.config.overrides import Override, as_list, quoted
 from yolov5_lit.config.sources import CONF, GROUPS, allow_imports_from_working_folder, register_user_configs
 from yolov5_lit.errors import UserError, did_you_mean
 
@@ -35,7 +35,8 @@ def compose_config(command: str, schema: type[Config], overrides: Sequence[Overr
     values = {each.key: each.value for each in overrides if each.prefix != "~"}
     part_arguments = [each for each in overrides if _is_part_argument(each.key)]
     with explained(schema), _hydra():
-        _refuse_conflicts(as_list(values.get("ablation")))
+        if len(ablations := as_list(values.get("ablation"))) > 1:
+            _refuse_conflicts(ablations)
         words = [str(each) for each in overrides if each not in part_arguments]
         composed = hydra.compose(command, words, return_hydra_config=True)
         picked = {**composed.hydra.runtime.choices, **values}
@@ -53,7 +54,7 @@ def compose_config(command: str, schema: type[Config], overrides: Sequence[Overr
 
 def typed(plain: Mapping[str, Any], schema: type[Settings]) -> Settings:
     try:
-        return msgspec.convert(plain, schema)
+        return msgspec.convert(plain, schema, strict=False)  # plain YAML takes 5e-3 for text
     except msgspec.ValidationError as error:
         raise UserError(f"A setting is wrong: {str(error).replace('$.', '')}.") from error
 
@@ -68,10 +69,17 @@ def prepared(command: str, schema: type[Common], overrides: Sequence[Override]) 
         if key in ("hydra.launcher", "hydra.sweeper") or key in ("trainer", "nms", "letterbox", "score"):
             right = f"{key.replace('.', '/')}={override.text}" if "." in key else f"{key}.NAME=VALUE"
             raise UserError(f"{override} would replace a whole group of settings. Write {right}.")
+        if key.startswith("hydra"):
+            advice = (
+                "Set output_dir."
+                if key.endswith("dir")
+                else "Only `train -m` and `ablate` take a launcher, on the command line."
+            )
+            raise UserError(f"{key} would have no effect here. {advice}")
         is_open = (key.startswith("trainer.") and "trainer" in keys) or (_is_part_argument(key) and "model" in keys)
-        if key not in keys and not is_open and not key.startswith(("hydra.", "hydra/", "data.image_sets.")):
+        if key not in keys and not is_open and not key.startswith("data.image_sets."):
             raise UserError(f"{command} has no setting '{key}'.{_nearest(key, keys)}")
-        if override.prefix != "~" and key not in GROUPS and not key.startswith("hydra"):
+        if override.prefix != "~" and key not in GROUPS:
             override = override._replace(prefix="++" if is_open else "")
         result.append(override)
     return result
@@ -96,7 +104,7 @@ def explained(schema: type[Common]) -> Iterator[None]:
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= (
             flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
@@ -130,20 +138,27 @@ def _is_part_argument(key: str) -> bool:
     return key.startswith("model.") and key.count(".") > 1
 
 
+def ablation_settings(name: str) -> dict[str, Any]:
+    """What one ablation sets, as flat keys. `name` is as after `ablation=`."""
+    (known,) = register_user_configs([Override("", "ablation", quoted(name))])
+    with explained(Common), _hydra():
+        alone: Any = OmegaConf.to_container(hydra.compose(f"ablation/{known.value}"))
+    if not isinstance(model := alone.get("model", {}), dict):
+        raise UserError(f"The ablation {name} sets `model` itself, but can only change its keys, such as model.width.")
+    for part, value in model.items():  # `pooling: spp` is short for `pooling: {_target_: spp}`
+        model[part] = {"_target_": value} if isinstance(value, str) and part != "name" else value
+    return flattened(alone)
+
+
+def conflicts(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """The keys to which two ablations give different values."""
+    return [key for key in one if key in other and one[key] != other[key]]
+
+
 def _refuse_conflicts(ablations: Sequence[str]) -> None:
-    """Two ablations conflict if they give one setting different values."""
-    if len(ablations) < 2:
-        return
-    changes = {}
-    for name in ablations:
-        alone: Any = OmegaConf.to_container(hydra.compose(f"ablation/{name}"))
-        for part, value in alone.get("model", {}).items():  # `pooling: spp` is short for `pooling: {_target_: spp}`
-            alone["model"][part] = {"_target_": value} if isinstance(value, str) and part != "name" else value
-        changes[name] = flattened(alone)
-    for (first, one), (second, other) in combinations(changes.items(), 2):
-        for key in one.keys() & other.keys():
-            if one[key] != other[key]:
-                raise UserError(
-                    f"The ablations {first} and {second} conflict: one sets {key.removesuffix('._target_')} to "
-                    f"{one[key]}, the other to {other[key]}."
-                )
+    for (first, one), (second, other) in combinations([(name, ablation_settings(name)) for name in ablations], 2):
+        for key in conflicts(one, other):
+            raise UserError(
+                f"The ablations {first} and {second} conflict: one sets {key.removesuffix('._target_')} to "
+                f"{one[key]}, the other to {other[key]}."
+            )

@@ -1,5 +1,6 @@
 """Command-line overrides, read as people type them and handed on as Hydra wants them."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -43,7 +44,9 @@ class Override(NamedTuple):
     @property
     def value(self) -> Any:
         if len(values := self.values) != 1:
-            raise UserError(f"{self} has several values. Add -m to sweep over them, or write a list as [a,b].")
+            raise UserError(
+                f"{self} has several values. Write a list as [a,b]; to sweep train or val over them, add -m."
+            )
         return values[0]
 
 
@@ -89,5 +92,6 @@ def _is_valid(word: str) -> bool:
 
 def _quoted_items(text: str, sweep: bool) -> str:
     if text.startswith("[") and text.endswith("]"):
-        return "[" + ",".join(quoted(item.strip()) for item in text[1:-1].split(",") if item.strip()) + "]"
+        items = re.findall(r"(?:\[[^\]]*\]|[^,])+", text[1:-1])  # a comma inside inner brackets parts nothing
+        return f"[{','.join(quoted(item.strip()) for item in items)}]"
     return ",".join(map(quoted, text.split(","))) if sweep else quoted(text)

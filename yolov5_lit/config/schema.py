@@ -55,7 +55,7 @@ class TrainConfig(ValConfig):
     model: ModelSpec = field(default_factory=ModelSpec)
     hyp: Recipe = field(default_factory=Recipe)
     seed: int = 0
-    compile: bool | None = None  # null: where it repays the wait
+    compile: bool = False
     logger: Tracking = field(default_factory=Tracking)
     parallel: int = 1  # jobs of a sweep or study that run side by side
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
@@ -40,7 +41,9 @@ def register_user_configs(overrides: list[Override]) -> list[Override]:
     def known(group: str, name: object) -> str:
         if str(name).endswith((".yaml", ".yml")):
             file = Path(str(name)).expanduser()
-            return _register(group, file, f"{file.stem}-file")
+            return _register(
+                group, file, f"{file.stem}-{zlib.crc32(os.fsencode(file.resolve())) % 16**4:04x}"
+            )  # namesakes stay apart
         if name not in options[group] and f"{name}.yaml" not in ConfigStore.instance().repo.get(group, {}):
             hint = f" A dataset is given as data.path={name}." if group == "data" else ""
             listing = did_you_mean(str(name), options[group]) or f" There are: {', '.join(sorted(options[group]))}."

@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
@@ -13,7 +12,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEn
 from lightning.pytorch.strategies import DDPStrategy
 
 from yolov5_lit import hardware
-from yolov5_lit.errors import UserError, did_you_mean, require_range
+from yolov5_lit.errors import UserError, did_you_mean, require_choice, require_range
 from yolov5_lit.training.processes import KeepSigterm
 from yolov5_lit.training.recorder import SafeCheckpointIO
 
@@ -24,6 +23,8 @@ _SET_ELSEWHERE = {
     "gradient_clip_algorithm": "Set hyp.clip_norm.",
     "logger": "Choose logger=wandb or logger=tensorboard.",
     "default_root_dir": "Set output_dir.",
+    "max_time": "Let the scheduler stop the job, and resume it: the schedule is laid out over trainer.max_epochs.",
+    "val_check_interval": "Set trainer.check_val_every_n_epoch: the weights that are saved must be those scored.",
     "overfit_batches": "Choose debug=overfit.",
     **dict.fromkeys(
         ["callbacks", "plugins", "enable_checkpointing", "barebones"],
@@ -43,9 +44,18 @@ def build_trainer(settings: Mapping[str, Any], callbacks: list[Callback]) -> Tra
         raise UserError(f"trainer.max_epochs is {epochs}, but must be a whole number.")
     require_range("trainer.max_epochs", epochs, 1)
 
+    if settings.get("max_steps") == 0:
+        raise UserError("trainer.max_steps is 0, but must be 1 or more.")
+    if any(word in str(settings.get("strategy")) for word in ("spawn", "fork", "notebook")):
+        raise UserError(f"trainer.strategy={settings['strategy']} would leave the results in its children. Use ddp.")
+
     environment, launched = _cluster()
-    arguments = _DEFAULTS | launched | {key: value for key, value in settings.items() if value is not None}
-    device = _device(arguments.get("accelerator", "auto"))
+    arguments: dict[str, Any] = _DEFAULTS | launched
+    arguments |= {key: value for key, value in settings.items() if value is not None}
+    accelerator = arguments.get("accelerator", "auto")
+    require_choice("trainer.accelerator", accelerator, ["auto", "cpu", "gpu", "cuda"])
+    device = hardware.choose_device("cuda" if accelerator == "gpu" else accelerator)
+    arguments["accelerator"] = device.type
     arguments["precision"] = hardware.choose_precision(arguments.get("precision", "auto"), device)
     if arguments.get("sync_batchnorm") and device.type != "cuda":
         raise UserError("trainer.sync_batchnorm needs GPUs.")
@@ -56,7 +66,7 @@ def build_trainer(settings: Mapping[str, Any], callbacks: list[Callback]) -> Tra
 
     def build(**changes: Any) -> Trainer:
         plugins = [SafeCheckpointIO(), environment]
-        return Trainer(**arguments | changes, logger=False, callbacks=[*callbacks, KeepSigterm()], plugins=plugins)
+        return Trainer(**{**arguments, **changes}, logger=False, callbacks=[*callbacks, KeepSigterm()], plugins=plugins)
 
     try:
         trainer = build()
@@ -85,10 +95,3 @@ def _cluster() -> tuple[Any, dict[str, int]]:
         # A requeued job resumes from `last.ckpt`, so Lightning's own checkpoint in mid-epoch is not wanted.
         return SLURMEnvironment(auto_requeue=False), {"devices": tasks // nodes, "num_nodes": nodes}
     return LightningEnvironment(), {"devices": 1}
-
-
-def _device(accelerator: str) -> torch.device:
-    if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
-        return torch.device("cuda")
-    uses_mps = accelerator in ("auto", "gpu", "mps") and torch.backends.mps.is_available()
-    return torch.device("mps" if uses_mps else "cpu")

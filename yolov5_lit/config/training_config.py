@@ -8,9 +8,10 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 
 from yolov5_lit.config.composing import compose_config, flattened, typed
-from yolov5_lit.config.overrides import Override, as_list, parse, take
+from yolov5_lit.config.overrides import Override, as_list, parse, quoted, take
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.errors import UserError
+from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import require_trusted
 from yolov5_lit.training.datamodule import default_image_size
 from yolov5_lit.training.run_folder import RunFolder
@@ -28,22 +29,28 @@ def compose(*overrides: str) -> TrainConfig:
     return compose_training(parse(overrides))
 
 
-def compose_training(overrides: Sequence[Override], command: str = "train") -> TrainConfig:
-    given, _ = take(overrides, "weights", "model", "trust")
+def compose_training(overrides: Sequence[Override]) -> TrainConfig:
+    given, _ = take(overrides, "weights", "model", "model.anchors", "trust")
     if given.get("weights") and "model" not in given:
         overrides = [Override("", "model", _model_of(given["weights"], as_list(given.get("trust")))), *overrides]
-    config = compose_config(command, TrainConfig, overrides)
-    if config.weights and not given.get("weights") and config.choices["model"] == "yolov5s":  # named by a YAML
-        return compose_training([*parse([f"weights={config.weights}"]), *overrides], command)
+    config = compose_config("train", TrainConfig, overrides)
+    if config.weights and not given.get("weights") and config.model.name == ModelSpec.name:  # named by a YAML
+        return compose_training([Override("", "weights", quoted(config.weights)), *overrides])
 
     # Absolute paths, so that the run resumes from any working folder.
-    if config.weights:
-        config.weights = str(locate_weights(config.weights).resolve())
     if config.data.path:
         config.data.path = str(Path(config.data.path).expanduser().resolve())
+    image_size = default_image_size(config.data.path)
+    if config.weights:
+        config.weights = str(locate_weights(config.weights).resolve())
+        weights = load_weights(config.weights)
+        image_size = weights.image_size if config.data.path else image_size
+        # Trained box outputs mean nothing without their anchors.
+        have_one_shape = list(map(len, weights.spec.anchors)) == list(map(len, config.model.anchors))
+        if "model" in given and "model.anchors" not in given and have_one_shape:
+            config.model.anchors = weights.spec.anchors
     if config.data.image_size is None:
-        stored = load_weights(config.weights).image_size if config.weights and config.data.path else None
-        config.data.image_size = stored or default_image_size(config.data.path)
+        config.data.image_size = image_size
     return config
 
 

@@ -37,8 +37,6 @@ class TrainingBatches(Dataset[Batch]):
         size = request.rectangle or (self.store.longer_side, self.store.longer_side)
         mosaic = 0.0 if request.rectangle else self.augmentation.mosaic_probability(request.epoch, request.epochs)
         pixels = torch.empty((len(request.images), size[1], size[0], 3), dtype=torch.uint8)
-        if torch.utils.data.get_worker_info():  # straight into the memory that the trainer reads, to save a copy
-            pixels = pixels.new(pixels.untyped_storage()._new_shared(pixels.numel())).view_as(pixels)
         boxes, labels = [], []
         for slot, position, images in zip(pixels.numpy(), request.positions, request.images, strict=True):
             random = np.random.default_rng([self.seed, request.epoch, position])

@@ -6,9 +6,9 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -74,8 +74,8 @@ Table = TypeVar("Table", Images, Objects)
 
 
 def take_rows(table: Table, rows: np.ndarray) -> Table:
-    columns = (getattr(table, column.name) for column in fields(table))
-    return type(table)(*(values.take(rows) if isinstance(values, Ragged) else values[rows] for values in columns))
+    columns: list[Any] = [each.take(rows) if isinstance(each, Ragged) else each[rows] for each in vars(table).values()]
+    return type(table)(*columns)
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,8 @@ class Split:
         digest = hashlib.sha256()
         objects = self.objects
         for array in (self.images.digests, objects.image, objects.labels, objects.boxes, objects.areas, objects.crowd):
-            digest.update(np.ascontiguousarray(array))
-        digest.update(np.ascontiguousarray(objects.polygons.values))
+            digest.update(np.ascontiguousarray(array).data)
+        digest.update(np.ascontiguousarray(objects.polygons.values).data)
         return digest.hexdigest()[:16]
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ from yolov5_lit.hardware import usable_cores
 log = logging.getLogger(__name__)
 
 CACHE_VERSION = 1
+_WORTH_TELLING = 10**9  # bytes
 _CHUNK = 64  # images decoded at a time
 
 
@@ -48,15 +50,25 @@ class ImageStore:
 
     def _open_cache(self) -> None:
         folder, size = cache_folder("images"), 3 * int(self.sizes.prod(axis=1).sum())
-        key = hashlib.sha256(np.ascontiguousarray(self.split.images.digests)).hexdigest()[:24]
+        key = hashlib.sha256(self.split.images.digests.tobytes()).hexdigest()[:24]
         file = folder / f"{key}-{self.longer_side}-v{CACHE_VERSION}.rgb"
-        with FileLock(folder / "lock"):
-            if not file.exists() or file.stat().st_size != size:
-                if not _make_room(folder, size):
-                    return
-                self._write(file)
-            file.touch()  # marks it as recently used
-            self._map(file)
+
+        def is_there() -> bool:
+            return file.exists() and file.stat().st_size == size
+
+        if not is_there():
+            if size > _WORTH_TELLING:
+                log.info(
+                    "Caching %.1f GB of images in %s, if they fit. data.cache=false turns this off.", size / 1e9, folder
+                )
+            with FileLock(folder / "lock"):
+                if not is_there():  # another rank may have written it meanwhile
+                    if not _make_room(folder, size):
+                        log.info("The images do not fit in the cache, so they are read from their files.")
+                        return
+                    self._write(file)
+        os.utime(file)  # marks it as recently used
+        self._map(file)
 
     def _write(self, file: Path) -> None:
         with replacing(file) as stream, ThreadPoolExecutor(usable_cores()) as pool:

@@ -31,12 +31,12 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadableImageError(UserError):
-    def __init__(self, name: object, cause: str) -> None:
+    def __init__(self, name: object, cause: str = "") -> None:  # PyTorch rebuilds a worker's error from one text
         super().__init__(name, cause)
         self.cause = cause
 
     def __str__(self) -> str:
-        return f"{self.args[0]}: {self.cause}"
+        return ": ".join(str(part) for part in self.args if part)
 
 
 @contextmanager

@@ -52,7 +52,7 @@ class TrainingSampler(DistributedSampler[TrainingRequest]):
             random.shuffle(starts)
         for start in starts:
             # The last batch is filled up with repeats until every rank has the same share.
-            count = math.ceil(min(self.batch_size, self.images - start) / self.num_replicas) * self.num_replicas
+            count = math.ceil(min(self.batch_size, self.images - int(start)) / self.num_replicas) * self.num_replicas
             positions = np.arange(start, start + count)
             own = np.resize(order[start : start + count], count)
             images = np.column_stack([own, random.choice(order, (self.batch_size, IMAGES_PER_PLAN - 1))[:count]])

@@ -12,13 +12,14 @@ from yolov5_lit.errors import UserError
 def training_images(dataset: Dataset, fraction: float = 1.0, most: int | None = None) -> tuple[Split, list[str]]:
     """The training split without copies of validation or test images, cut to size; and notes on what was done."""
     split, notes = dataset.split("train"), []
-    scored = [other.images.digests for name, other in dataset.splits.items() if name != "train"]
-    is_copy = np.isin(split.images.digests, np.concatenate(scored)) if scored else np.zeros(len(split), bool)
-    if is_copy.all():
-        notes.append(
-            "Every training image is a copy of a scored one, so the score shows only how well they were learnt."
-        )
-    elif is_copy.any():
+    is_copy = np.zeros(len(split), bool)
+    for name in [name for name in ("val", "test") if name in dataset.splits]:
+        copies = np.isin(split.images.digests, dataset.split(name).images.digests)
+        if (is_copy | copies).all():
+            notes.append(f"The training images are copies of the {name} images, so that score is not of unseen images.")
+        else:
+            is_copy |= copies
+    if is_copy.any():
         notes.append(f"{is_copy.sum()} training images are copies of scored ones, and are not trained on.")
         split = split.subset(np.flatnonzero(~is_copy))
     count = min(max(round(fraction * len(split)), 1), most or len(split))
@@ -39,22 +40,21 @@ def in_classes_of_model(dataset: Dataset, names: Sequence[str]) -> Dataset:
         return dataset
     if names == (SINGLE_CLASS_NAME,):
         return dataset.as_single_class()
-    position = {name.casefold(): index for index, name in enumerate(names)} | {name: i for i, name in enumerate(names)}
-    new_labels = np.array([position.get(name, position.get(name.casefold(), -1)) for name in dataset.names])
-    known, in_order = new_labels >= 0, np.arange(len(new_labels))
+    new_labels, notes = positions_in(names, dataset.names), list(dataset.notes)
+    known = new_labels >= 0
     unknown = [name for name, is_known in zip(dataset.names, known, strict=True) if not is_known]
-
-    # Lists that agree in most places differ only in spelling, such as "tvmonitor" for "tv".
-    is_unnamed = any(all(name.isdigit() for name in each) for each in (names, dataset.names))
-    mostly_agree = known.mean() > 0.5 and (new_labels == in_order)[known].all()
-    notes = list(dataset.notes)
-    if unknown and len(names) == len(dataset.names) and (is_unnamed or mostly_agree):
-        new_labels = in_order
-        notes.append(f"Classes are matched with the model's by position, since it has none named {_some(unknown)}.")
+    only_ids = tuple(map(str, range(len(names))))
+    if (
+        unknown
+        and len(names) == len(dataset.names)
+        and (only_ids in (names, dataset.names) or dataset.names == (SINGLE_CLASS_NAME,))
+    ):
+        new_labels = np.arange(len(names))
+        notes.append("Classes are matched with the model's by position, since one side has no names for them.")
     elif not known.any():
         raise UserError(
             f"The model knows {_some(names)}, but the dataset has {_some(dataset.names)}. "
-            "Fine-tune it first: yolov5-lit train weights=... data.path=..."
+            "To learn these, fine-tune it: yolov5-lit train weights=... data.path=..."
         )
     elif unknown:
         notes.append(f"The model does not know {_some(unknown)}, so these classes are not scored.")
@@ -63,6 +63,13 @@ def in_classes_of_model(dataset: Dataset, names: Sequence[str]) -> Dataset:
         if new >= 0:
             ids[new] = dataset.category_ids[old]
     return replace(dataset.relabelled(new_labels, names, ids), notes=notes)
+
+
+def positions_in(model_names: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    """Each name's place among a model's, in any letter case; -1 where it has none."""
+    exact = {name: index for index, name in enumerate(model_names)}
+    folded = {name.casefold(): index for name, index in exact.items()}
+    return np.array([exact.get(name, folded.get(name.casefold(), -1)) for name in names])
 
 
 def _some(names: Sequence[str]) -> str:

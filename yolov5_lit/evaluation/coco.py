@@ -95,8 +95,9 @@ def _mean(values: np.ndarray) -> float | None:
 class Evaluation:
     """What `CocoMetric.compute` returns. Not a dataclass or a tuple, because torchmetrics would rebuild those."""
 
-    def __init__(self, scores: dict[str, Any], rows: np.ndarray | None) -> None:
+    def __init__(self, scores: dict[str, Any], rows: np.ndarray | None, truth: GroundTruth) -> None:
         self.scores = scores
+        self.truth = truth  # on the first rank, only the objects of the images that were seen
         self.rows = rows  # ordered by image; None on every rank but the first
 
 
@@ -142,11 +143,13 @@ class CocoMetric(Metric):
         gathered: list[Any] = [[] for _ in range(distributed.get_world_size())]
         distributed.gather_object(own, gathered if is_first else None, dst=0)
         evaluation = (
-            self._evaluate([batch for rank in gathered for batch in rank]) if is_first else Evaluation({}, None)
+            self._evaluate([batch for rank in gathered for batch in rank])
+            if is_first
+            else Evaluation({}, None, self.truth)
         )
         scores = [evaluation.scores]
         distributed.broadcast_object_list(scores, src=0)
-        return Evaluation(scores[0], evaluation.rows)
+        return Evaluation(scores[0], evaluation.rows, evaluation.truth)
 
     def _evaluate(self, batches: list[tuple[np.ndarray, ...]]) -> Evaluation:
         nothing = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 6)))
@@ -157,4 +160,4 @@ class CocoMetric(Metric):
         rows = np.column_stack([indices.repeat(counts), found])[counted.repeat(counts)]
         rows = rows[np.argsort(rows[:, IMAGE], kind="stable")]
         truth = select_objects(self.truth, np.isin(self.truth.image, seen))
-        return Evaluation(coco_scores(truth, rows, self.max_detections), rows)
+        return Evaluation(coco_scores(truth, rows, self.max_detections), rows, truth)

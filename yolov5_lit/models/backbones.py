@@ -5,6 +5,7 @@ Level Pn has stride 2**n.
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -68,10 +69,10 @@ class TimmBackbone(nn.Module):
         if ":" in name or not timm.is_model(name):
             raise UserError(f"timm has no model '{name}'.{did_you_mean(name, timm.list_models())}")
         try:
-            self.body = timm.create_model(name, pretrained=pretrained, features_only=True)
+            body: Any = timm.create_model(name, pretrained=pretrained, features_only=True)
         except (RuntimeError, OSError) as error:
             raise UserError(f"timm cannot give feature maps of '{name}': {error}") from error
-        config, info = self.body.pretrained_cfg, self.body.feature_info
+        self.body, config, info = body, body.pretrained_cfg, body.feature_info
         self.register_buffer("mean", torch.tensor(config["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(config["std"]).view(3, 1, 1))
         self.features = list(map(FeatureSpec, info.channels(), info.reduction()))

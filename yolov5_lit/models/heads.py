@@ -18,7 +18,12 @@ class AnchorHead(nn.Module):
     def __init__(self, inputs: Sequence[FeatureSpec], num_classes: int, anchors: Sequence[Sequence[float]]) -> None:
         super().__init__()
         lengths = {len(row) for row in anchors}
-        if len(anchors) != len(inputs) or len(lengths) != 1 or min(lengths) % 2 or min(map(min, anchors)) <= 0:
+        if (
+            len(anchors) != len(inputs)
+            or len(lengths) != 1
+            or min(lengths) % 2
+            or min(min(row, default=0) for row in anchors) <= 0
+        ):
             raise UserError(f"model.anchors needs {len(inputs)} equally long rows of positive width, height pairs.")
         self.num_classes = num_classes
         self.strides = [feature.stride for feature in inputs]

@@ -53,6 +53,10 @@ class ModelSpec:
         if len(self.repeats) != len(self.channels) - 1:
             raise UserError("model.repeats needs one entry fewer than model.channels, since the stem has none.")
 
+        stages = zip(self.scaled_channels()[1:], self.repeats, strict=True)
+        if sum(width**2 * self.scaled_repeats(max(repeats, self.neck_repeats)) for width, repeats in stages) > 4e8:
+            raise UserError("model.width and model.depth ask for more than the limit of about a billion parameters.")
+
     def scaled_channels(self) -> list[int]:
         return [math.ceil(channels * self.width / 8) * 8 for channels in self.channels]
 

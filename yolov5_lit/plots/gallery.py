@@ -12,6 +12,7 @@ from yolov5_lit.plots.boxes import class_colour, draw_boxes, grid
 
 _TILE = 400
 _MOST_BOXES = 50
+_MOST_CAPTIONS = 8  # more would hide the picture
 
 
 class Found(NamedTuple):
@@ -32,6 +33,7 @@ def gallery(split: Split, found: dict[int, Found], names: Sequence[str]) -> Imag
         draw_boxes(tile, true, [(255, 255, 255)] * len(true), [""] * len(true))
         boxes, scores, labels = (values[:_MOST_BOXES] for values in detections)
         captions = [f"{names[label]} {score:.2f}" for label, score in zip(labels, scores, strict=True)]
+        captions[_MOST_CAPTIONS:] = [""] * len(captions[_MOST_CAPTIONS:])
         draw_boxes(tile, boxes * scale, [class_colour(label) for label in labels], captions)
         tiles.append(tile)
     return grid(tiles)

@@ -19,7 +19,8 @@ def draw_search(
     names = sorted(importance, key=lambda name: -importance[name])
     rows = -(-min(len(names), _SHOWN) // 4)
     with chart(path, 11, 3.6 + 2.2 * rows) as figure:
-        top, bottom = figure.subfigures(2, 1, height_ratios=[3.6, 2.2 * rows])
+        halves = figure.add_gridspec(2, 1, height_ratios=[3.6, 2.2 * rows])
+        top, bottom = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
         progress, shares = top.subplots(1, 2)
         progress.scatter(done["number"], done["value"], label="finished")
         progress.scatter(pruned["number"], pruned["value"], marker="x", color="grey", label="pruned")

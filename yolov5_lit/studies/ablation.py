@@ -2,22 +2,23 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from yolov5_lit.config.building import build_data
-from yolov5_lit.config.jobs import plan_run, run_jobs
-from yolov5_lit.config.messages import show_messages
-from yolov5_lit.config.multirun import without_launcher
+from yolov5_lit.config.composing import flattened
 from yolov5_lit.config.overrides import Override, parse, take
 from yolov5_lit.config.schema import TrainConfig
-from yolov5_lit.config.sweeps import folder_name, standing_folder
-from yolov5_lit.config.training import check_settings
-from yolov5_lit.config.training_config import differences
 from yolov5_lit.errors import RunFailedError, UserError
+from yolov5_lit.running.jobs import plan_run, run_jobs
+from yolov5_lit.running.messages import show_messages
+from yolov5_lit.running.multirun import without_launcher
+from yolov5_lit.running.sweeps import folder_name, standing_folder
+from yolov5_lit.running.training import check_settings
 from yolov5_lit.studies.comparing import run_result
 from yolov5_lit.studies.plan import BASELINE, STUDY_FILE, StudyPlan, plan_study
 from yolov5_lit.studies.report import write_report
@@ -50,6 +51,7 @@ class _Arm(NamedTuple):
     dataset: str
     variant: str
     config: TrainConfig
+    fingerprint: dict[str, Any]  # of its data
     trained: bool  # False: it re-scores the baseline's weights
 
     def folder(self, study: Path, name: str, variant: str | None = None) -> Path:
@@ -80,12 +82,13 @@ def run_study(overrides: Sequence[Override]) -> Study:
         if plan.seconds_per_run:
             arms = _with_equal_time(arms, plan.seconds_per_run, folder, launcher)
         # Seed by seed, so that a study that is cut short is still balanced.
-        runs = [
-            plan_run(replace(arm.config, seed=seed), arm.folder(folder, f"seed-{seed}"), folder.resolve().name)
-            for seed in plan.seeds
-            for arm in arms
-            if arm.trained
-        ]
+        runs = []
+        for seed, arm in product(plan.seeds, [arm for arm in arms if arm.trained]):
+            run = RunFolder(arm.folder(folder, f"seed-{seed}"))
+            run.require_same_data(arm.fingerprint)  # or a change of the labels would be credited to a new variant
+            runs.append(plan_run(replace(arm.config, seed=seed), run.path, folder.resolve().name))
+        if left_out := [name for name in plan_study([], folder).variants if name not in plan.variants]:
+            log.info("Left out of this report, with their runs kept: %s", ", ".join(left_out))
         plan.write(folder)  # only now is it known to agree with the runs that are there
         run_jobs(runs, first.parallel, launcher)
 
@@ -111,18 +114,16 @@ def _arms(plan: StudyPlan) -> list[_Arm]:
     arms = []
     for dataset in plan.datasets or [None]:
         baseline = plan.config(dataset, BASELINE)
-        build_data(baseline).fingerprint()
         name = dataset or (Path(baseline.data.path).name if baseline.data.path else "shapes")
         for variant in [BASELINE, *plan.variants]:
             config = plan.config(dataset, variant)
             check_settings(config)
-            changed = differences(baseline, config)
+            before, after = (flattened(asdict(replace(each, choices={}))) for each in (baseline, config))
+            changed = [key for key in before | after if before.get(key) != after.get(key)]
             if not changed and variant != BASELINE:
-                log.warning(
-                    "%s changes nothing: the baseline has its settings, or the command line overrules them.", variant
-                )
+                log.warning("%s changes nothing: the baseline has its settings already.", variant)
             trained = variant == BASELINE or not all(key.startswith(("nms.", "letterbox.")) for key in changed)
-            arms.append(_Arm(name, variant, config, trained))
+            arms.append(_Arm(name, variant, config, build_data(config).fingerprint(), trained))
     return arms
 
 

@@ -1,6 +1,8 @@
 """Scores a finished run for a comparison, on data that did not choose its weights, and measures what it costs."""
 
 import json
+import logging
+import zlib
 from dataclasses import asdict, replace
 from itertools import cycle
 from pathlib import Path
@@ -8,24 +10,38 @@ from typing import Any
 
 from yolov5_lit.config.building import TRUST_CONFIG, build_data
 from yolov5_lit.config.schema import TrainConfig, ValConfig
-from yolov5_lit.config.validation import Validation
 from yolov5_lit.files import write_json
 from yolov5_lit.inference.predictor import Predictor, prediction_nms
 from yolov5_lit.models.cost import count_gflops, count_parameters, median_milliseconds
+from yolov5_lit.running.validation import Validation
 from yolov5_lit.studies.results import RunResult
 from yolov5_lit.training.run_folder import RunFolder
 
+log = logging.getLogger(__name__)
+
 _TIMED_IMAGES = 8
+_COMPARED_ON = {
+    "test": "the test split, with the best validation epoch's weights",
+    "val": "the validation split, with the last epoch's weights",
+}
 
 
 def run_result(run: RunFolder, config: TrainConfig, dataset: str, variant: str, file: Path, trained: bool) -> RunResult:
     """`config` says how to score; `file` keeps the outcome. `trained` is False if the run is another variant's."""
     if run.status != "finished":
         return RunResult(dataset, variant, config.seed, "failed" if run.status == "failed" else "missing")
-    settings = {name: asdict(getattr(config, name)) for name in ("nms", "letterbox", "score")}
+    data = build_data(config)
+    run.require_same_data(data.fingerprint())
+    # The best of many epochs is partly luck on the split that picked it, and more so for a noisy variant.
+    split, weights = ("test", run.best_weights) if "test" in data.dataset.splits else ("val", run.checkpoint)
+    if not weights.exists():
+        log.warning("%s is left out, since %s is gone.", run.path, weights.name)
+        return RunResult(dataset, variant, config.seed, "missing")
+    settings: dict[str, Any] = {name: asdict(getattr(config, name)) for name in ("nms", "letterbox", "score")}
+    settings |= {"weights": zlib.crc32(weights.read_bytes()), "data": data.dataset.split(split).fingerprint()}
     measured = json.loads(file.read_bytes()) if file.exists() else {}
     if measured.get("settings") != settings:
-        measured = {"settings": settings} | _measure(run, config)
+        measured = {"settings": settings} | _measure(weights, split, config)
         file.parent.mkdir(parents=True, exist_ok=True)
         write_json(file, measured)
     del measured["settings"]
@@ -44,19 +60,14 @@ def run_result(run: RunFolder, config: TrainConfig, dataset: str, variant: str, 
     )
 
 
-def _measure(run: RunFolder, config: TrainConfig) -> dict[str, Any]:
-    """The best of many epochs is partly luck on the split that picked it, and more so for a noisy variant."""
-    data = build_data(config)
-    run.require_same_data(data.fingerprint())
-    has_test = "test" in data.dataset.splits
-    weights = run.best_weights if has_test else run.checkpoint
+def _measure(weights: Path, split_name: str, config: TrainConfig) -> dict[str, Any]:
     trainer = {key: config.trainer[key] for key in ("accelerator", "precision") if key in config.trainer}
     validation = Validation(
         ValConfig(
             weights=str(weights),
             trust=list(TRUST_CONFIG),
             data=config.data,
-            split="test" if has_test else "val",
+            split=split_name,
             letterbox=config.letterbox,
             nms=config.nms,
             score=config.score,
@@ -77,11 +88,7 @@ def _measure(run: RunFolder, config: TrainConfig) -> dict[str, Any]:
     images = cycle([predictor.fit(split.path(index)) for index in range(min(len(split), _TIMED_IMAGES))])
     return {
         "scores": scores,
-        "compared_on": (
-            "the test split, with the best validation epoch's weights"
-            if has_test
-            else "the validation split, with the last epoch's weights"
-        ),
+        "compared_on": f"{_COMPARED_ON[split_name]} (labels {split.fingerprint()[:8]})",
         "parameters": count_parameters(validation.module.detector),
         "gflops": count_gflops(predictor.detector, predictor.image_size),
         "latency_ms": median_milliseconds(lambda: predictor.detect([next(images)]), predictor.device),

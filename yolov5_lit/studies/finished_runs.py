@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from yolov5_lit.config.overrides import Override
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.sources import allow_imports_from_working_folder
 from yolov5_lit.config.training_config import differences, stored_config
@@ -11,14 +12,20 @@ from yolov5_lit.errors import UserError, did_you_mean
 from yolov5_lit.studies.ablation import Study, load_study
 from yolov5_lit.studies.comparing import run_result
 from yolov5_lit.studies.report import write_report
-from yolov5_lit.training.run_folder import RunFolder, output_folder
+from yolov5_lit.training.run_folder import LOCK, RunFolder, output_folder
 
 
-def report_runs(paths: Sequence[Path], output_dir: str | None, baseline: str | None, margin: float) -> Study:
+def report_runs(
+    paths: Sequence[Path],
+    output_dir: str | None,
+    baseline: str | None,
+    margin: float,
+    circumstances: Sequence[Override],
+) -> Study:
     """A path is a run, or a folder with runs below it. The runs are only read."""
     allow_imports_from_working_folder()
     runs = list({run.path.resolve(): run for path in paths for run in _runs_at(path)}.values())
-    configs = [stored_config(run) for run in runs]
+    configs = [stored_config(run, circumstances) for run in runs]
     datasets, variants = _dataset_names(configs), _variant_names(configs)
     if baseline is None:  # the first that has no ablation, if there is one
         baseline = min(zip(configs, variants, strict=True), key=lambda pair: "ablation" in pair[0].choices)[1]
@@ -44,10 +51,15 @@ def report_runs(paths: Sequence[Path], output_dir: str | None, baseline: str | N
 def _runs_at(path: Path) -> list[RunFolder]:
     if RunFolder(path).exists:
         return [RunFolder(path)]
-    below = [RunFolder(file.parent) for file in sorted(path.glob("**/run.json")) if file.parent.name != "probe"]
+    below = [RunFolder(file.parent) for file in sorted(path.glob("**/config.yaml")) if _is_job(file.parent)]
     if not below:
         raise UserError(f"runs: {path} is no training run, and has none below it.")
     return below
+
+
+def _is_job(folder: Path) -> bool:
+    """Not another program's `config.yaml`, and not a study's timing probe."""
+    return any((folder / name).exists() for name in (LOCK, "run.json")) and folder.name != "probe"
 
 
 def _dataset_names(configs: Sequence[TrainConfig]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from yolov5_lit.config.composing import flattened, typed
+from yolov5_lit.config.composing import ablation_settings, conflicts, flattened, typed
 from yolov5_lit.config.overrides import Override, as_list, parse, quoted, take
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.training_config import compose_training
@@ -42,15 +42,17 @@ class StudyPlan:
         self.seeds = list(dict.fromkeys(self.seeds))
 
     def config(self, dataset: str | None, variant: str) -> TrainConfig:
-        """A variant's settings come after the study's, and its ablations join the study's."""
-        layers = [
-            parse(words)
-            for words in (self.settings, self.datasets.get(dataset or "", []), self.variants.get(variant, []))
-        ]
-        overrides = {each.key: each for layer in layers for each in layer}
-        ablations = [name for layer in layers for name in as_list(take(layer, "ablation")[0].get("ablation"))]
-        if ablations:
-            overrides["ablation"] = Override("", "ablation", f"[{','.join(map(quoted, dict.fromkeys(ablations)))}]")
+        """A variant wins over the study's settings and ablations, or it would not test what its name says."""
+        shared, shared_ablations = _without_ablations([*self.settings, *self.datasets.get(dataset or "", [])])
+        own, own_ablations = _without_ablations(self.variants.get(variant, []))
+        changes = {key: value for name in own_ablations for key, value in ablation_settings(name).items()}
+        changed = {*changes, *(key.removesuffix("._target_") for key in changes)}
+        overrides = {each.key: each for each in [*(each for each in shared if each.key not in changed), *own]}
+        ablations = [name for name in shared_ablations if not conflicts(ablation_settings(name), changes)]
+        if ablations := list(dict.fromkeys(ablations + own_ablations)):
+            overrides["ablation"] = Override("", "ablation", f"[{','.join(map(quoted, ablations))}]")
+        for key in overrides.keys() & {"seed", "output_dir"}:
+            raise UserError(f"{key} cannot be one of a study's settings. Give seeds=[0,1,2] and output_dir to ablate.")
         config = compose_training(list(overrides.values()))
         config.choices["variant"] = variant
         return config
@@ -63,9 +65,8 @@ def plan_study(overrides: Sequence[Override], folder: Path | None) -> StudyPlan:
     """The command line wins over the `study=` file, or else over the plan that `folder` holds."""
     keys = [each.name for each in fields(StudyPlan)]
     given, settings = take(overrides, "study", *keys[1:])
-    if any(each.key == "seed" for each in settings):
-        raise UserError("A study takes seeds=[0,1,2], not seed.")
-    file = Path(given.pop("study")).expanduser() if "study" in given else None
+    named = given.pop("study", None)
+    file = Path(named).expanduser() if named else None
     if file is None and folder and (folder / STUDY_FILE).exists():
         file = folder / STUDY_FILE
     stored = read_yaml(file) if file else {}
@@ -78,9 +79,14 @@ def plan_study(overrides: Sequence[Override], folder: Path | None) -> StudyPlan:
     plan["settings"] = [str(each) for each in parse([*_words(stored.get("settings")), *map(str, settings)])]
     plan["variants"] = _named(plan.get("variants"), _variant)
     plan["datasets"] = _named(plan.get("datasets"), _dataset)
-    if "seeds" in plan:
-        plan["seeds"] = as_list(plan["seeds"])
+    if not isinstance(plan.get("seeds", []), list):
+        raise UserError("seeds is a list of seeds, such as seeds=[0,1,2,3,4], not their number.")
     return typed(plan, StudyPlan)
+
+
+def _without_ablations(words: Sequence[str]) -> tuple[list[Override], list[str]]:
+    given, others = take(parse(words), "ablation")
+    return others, as_list(given.get("ablation"))
 
 
 def _words(value: Any) -> list[str]:

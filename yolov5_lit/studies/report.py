@@ -16,6 +16,7 @@ from yolov5_lit.studies.statistics import MAX_SEEDS
 from yolov5_lit.studies.tables import curve_table, run_table, variant_table
 
 MARGIN = 0.01  # a difference in AP that is too small to matter
+_NOTHING_LEARNT = 0.02  # AP
 _HEADINGS = (
     *("variant", "seeds", "AP", "difference", "95% interval", "verdict"),
     *("parameters", "GFLOPs", "latency", "training"),
@@ -105,6 +106,8 @@ def _section(dataset: str, variants: pd.DataFrame, runs: pd.DataFrame) -> _Secti
     for (variant, status), own in runs[runs["status"] != "finished"].groupby(["variant", "status"], sort=False):
         seeds = ", ".join(map(str, own["seed"]))
         notes.append(f"{str(status).capitalize()}: {variant}, seed{'s' if len(own) > 1 else ''} {seeds}.")
+    if variants["map_mean"].max() < _NOTHING_LEARNT:
+        notes.append("No run has learnt to detect, so the verdicts say nothing of the variants. Train for longer.")
     spreads = variants["spread"]
     if (spreads == "own").any():
         names = ", ".join(variants["variant"][spreads == "own"])

@@ -10,22 +10,21 @@ import optuna
 import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 from lightning import Callback, Trainer
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
 from yolov5_lit.config.building import build_data
 from yolov5_lit.config.composing import typed
-from yolov5_lit.config.jobs import plan_run
 from yolov5_lit.config.overrides import Override, take
 from yolov5_lit.config.schema import Recipe, TrainConfig
 from yolov5_lit.config.sources import CONF
-from yolov5_lit.config.sweeps import standing_folder
-from yolov5_lit.config.trainer import build_trainer
-from yolov5_lit.config.training import Training, check_settings
 from yolov5_lit.config.training_config import compose_training, identity, stored_config
 from yolov5_lit.errors import RunFailedError, UserError, require_choice, require_range
 from yolov5_lit.files import write_text
 from yolov5_lit.plots.search import draw_search
+from yolov5_lit.running.jobs import plan_run
+from yolov5_lit.running.sweeps import standing_folder
+from yolov5_lit.running.training import Training, check_settings
 from yolov5_lit.studies.escaping import csv_text
 from yolov5_lit.studies.samplers import Space, build_sampler, nearest_in, read_space
 from yolov5_lit.training.run_folder import require_unused
@@ -135,6 +134,9 @@ class Search:
             log.info("%s", error)
             self.study.tell(trial, state=TrialState.PRUNED)
             return
+        except Exception:
+            self.study.tell(trial, state=TrialState.FAIL)  # or every restart would take it up again, and fail again
+            raise
         if trial.user_attrs.get("pruned"):
             self.study.tell(trial, state=TrialState.PRUNED)
         else:
@@ -162,12 +164,17 @@ class Search:
             return True
 
 
-class _JournalLock:
+class _JournalLock(JournalFileOpenLock):
     """Optuna's own lock is a file that a killed worker leaves behind. The system releases this one."""
 
     def __init__(self, folder: Path) -> None:
-        lock = FileLock(folder / ".journal")
-        self.acquire, self.release = lock.acquire, lock.release
+        self._lock = FileLock(folder / ".journal")
+
+    def acquire(self) -> bool:
+        return bool(self._lock.acquire())
+
+    def release(self) -> None:
+        self._lock.release()
 
 
 class _Pruning(Callback):
@@ -186,8 +193,7 @@ class _Pruning(Callback):
 
 def _check(config: TrainConfig, space: Space) -> None:
     """So that a mistake shows now, and not in the trial that happens to draw it."""
-    check_settings(config)
-    if build_trainer(config.trainer, []).world_size > 1:
+    if check_settings(config) > 1 or config.parallel > 1:
         raise UserError("A trial runs on one device. To use several, start the same command once for each.")
     if config.score.best_by == "last" or config.trainer.get("limit_val_batches") == 0:
         raise UserError("Trials are ranked by their validation score, so it must be measured and pick the best epoch.")

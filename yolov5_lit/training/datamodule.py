@@ -154,7 +154,7 @@ class DetectionDataModule(LightningDataModule):
             self.cache, self.batch_size, trainer.max_epochs or 1, trainer.global_rank, trainer.world_size
         )
         # On resume, Lightning starts the workers before it tells the sampler the epoch, or counts the last as done.
-        self._sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)
+        self._sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
         return self._loader(batches, self._sampler)
 
     def val_dataloader(self) -> DataLoader[Batch]:

@@ -36,6 +36,7 @@ from yolov5_lit.weights.loading import CHECKPOINT_KEY
 log = logging.getLogger(__name__)
 
 _BATCHES_BETWEEN_CHECKS = 100
+_MOST_BAD_LOSSES = 20
 
 
 class DetectionModule(LightningModule):
@@ -52,7 +53,7 @@ class DetectionModule(LightningModule):
         loss_settings: LossSettings | None = None,
         nms: NMS | None = None,
         max_detections: int = Scoring.max_detections,
-        compile: bool | None = None,
+        compile: bool = False,
         seed: int = 0,
         trust: Collection[str] = (),
     ) -> None:
@@ -127,12 +128,17 @@ class DetectionModule(LightningModule):
         assert self.loss is not None
         log.info("Schedule: %s", self.schedule)
         if self._restored_gradients is None:
+            self.last_step = -1
+            self.zero_grad()
             self._fit_anchors()
         for name, gradient in (self._restored_gradients or {}).items():
             parameter = self.detector.get_parameter(name)
             parameter.grad = torch.empty_like(parameter).copy_(gradient)
         self.average.follow(self.detector)
-        self._loss_step = LossStep(self.detector, self.loss, self.trainer, self.wants_compiling, self.schedule)
+        self._restored_gradients = None
+        self._bad_losses = torch.zeros((), device=self.device)  # in a row
+        own_share = self.data.batch_size // self.trainer.world_size
+        self._loss_step = LossStep(self.detector, self.loss, self.wants_compiling, own_share)
 
     def _fit_anchors(self) -> None:
         anchors, averaged, settings = self.detector.anchors, self.average.model.anchors, self.loss_settings
@@ -158,12 +164,12 @@ class DetectionModule(LightningModule):
 
         terms, counts = self._loss_step(batch.images, batch.targets)
         # Each term is a mean, and YOLOv5 wants a sum over the global batch. DDP's averaging takes back the world size.
-        loss = sum(terms.values()) * (len(batch.images) * self.trainer.world_size)
+        loss = torch.stack(list(terms.values())).sum() * (len(batch.images) * self.trainer.world_size)
         strategy = self.trainer.strategy
         # Gradients that wait for the next epoch go into the checkpoint, so by then they must be those of all ranks.
         stays_local = isinstance(strategy, ParallelStrategy) and not (will_step or self.trainer.is_last_batch)
         with strategy.block_backward_sync() if stays_local else nullcontext():  # type: ignore[attr-defined]
-            self.manual_backward(loss)  # type: ignore[arg-type]
+            self.manual_backward(loss)
 
         if will_step:
             optimizer: Any = self.optimizers()
@@ -173,6 +179,7 @@ class DetectionModule(LightningModule):
             self.last_step = number
         self.losses.add(terms)
         self.counts.add(counts)
+        self._bad_losses = (self._bad_losses + 1) * ~loss.isfinite()
         if (batch_idx + 1) % _BATCHES_BETWEEN_CHECKS == 0 or self.trainer.is_last_batch:
             self._stop_if_diverged()
 
@@ -195,9 +202,10 @@ class DetectionModule(LightningModule):
         return batch._replace(images=images, targets=batch.targets._replace(boxes=boxes))
 
     def _stop_if_diverged(self) -> None:
-        """One overflow does no harm if it stays out of the weights. Once it is in, every later loss is NaN too."""
+        """One overflow does no harm if it stays out of the weights, as fp16's loss scale sees to. Many in a row do."""
         state = [tensor for tensor in self.detector.state_dict().values() if tensor.is_floating_point()]
         is_broken = not nn.utils.get_total_norm(state, math.inf).isfinite()
+        is_broken |= bool(self._bad_losses >= min(_MOST_BAD_LOSSES, self.trainer.num_training_batches))
         if self.trainer.strategy.reduce_boolean_decision(is_broken, all=False):
             raise RunFailedError(
                 f"The loss stopped being finite in epoch {self.current_epoch + 1}. The checkpoint is from before. "

@@ -21,7 +21,7 @@ _DATA_PARTS = {
     "train": "the training images or labels",
     "val": "the validation images or labels",
 }
-_LOCK = ".lock"
+LOCK = ".lock"
 _LOCK_WAIT = 6  # seconds: a killed run's loader workers hold the lock until they notice, within five
 
 
@@ -58,7 +58,7 @@ def output_folder(command: str, wanted: str | None) -> Path:
 def locked(folder: Path) -> Iterator[None]:
     """The system releases the lock when its process ends, however it ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK)
+    lock = FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=_LOCK_WAIT)
     except Timeout as error:
@@ -116,7 +116,7 @@ class RunFolder:
         stored = self.record().get("data_fingerprint", fingerprint)
         if changed := [part for key, part in _DATA_PARTS.items() if stored[key] != fingerprint[key]]:
             raise UserError(
-                f"{self.path} cannot be carried on, because {' and '.join(changed)} have changed since it started. "
+                f"{self.path} cannot be used, because {' and '.join(changed)} have changed since it started. "
                 f"Restore them, or start a new run from its weights: train weights={self.best_weights}"
             )
 

@@ -12,6 +12,7 @@ from typing import Any
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
 from yolov5_lit.errors import UserError, require_choice
+from yolov5_lit.files import write_text
 from yolov5_lit.inference.result import Result
 from yolov5_lit.training.run_folder import RunFolder
 
@@ -132,8 +133,8 @@ def tracked(settings: Tracking, run: RunFolder, config: dict[str, Any]) -> Itera
         logger.log_hyperparams(config)
         yield logger
     else:
-        # Under `wandb agent` the sweep has chosen the id.
-        run_id = run.record().get("wandb_id") or os.environ.get("WANDB_RUN_ID") or os.urandom(6).hex()
+        chosen = os.environ.pop("WANDB_RUN_ID", None)  # by `wandb agent`; only one run can have it
+        run_id = run.record().get("wandb_id") or chosen or os.urandom(6).hex()
         run.update_record(wandb_id=run_id)
         name = "/".join(run.path.resolve().parts[-2:]) if settings.group else run.path.resolve().name
         with wandb_run(settings, run.path, id=run_id, resume="allow", name=name, config=config) as started:
@@ -145,7 +146,10 @@ def log_study(settings: Tracking, folder: Path, report: Any) -> None:
     if settings.kind != "wandb":
         return
     settings = replace(settings, group=settings.group or folder.resolve().name)
-    with wandb_run(settings, folder, name="report", job_type="report") as run, harmless("logging the study"):
+    if not (id_file := folder / ".wandb-id").exists():  # a study that is carried on updates its one report
+        write_text(id_file, os.urandom(6).hex())
+    options = {"id": id_file.read_text(), "resume": "allow", "name": "report", "job_type": "report"}
+    with wandb_run(settings, folder, **options) as run, harmless("logging the study"):
         import wandb
 
         cells = json.loads(report.to_json(orient="values"))  # with None for pandas' several kinds of gap

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from yolov5_lit.blocks.stems import Focus
+from yolov5_lit.data.selection import positions_in
 from yolov5_lit.errors import UserError
 from yolov5_lit.models.cost import count_parameters
 from yolov5_lit.models.detector import Detector
@@ -20,9 +21,8 @@ def transfer(weights: Weights, detector: Detector) -> str:
     state = detector.state_dict()
     stored = _with_stem_of(state, weights.state)
     wanted = [name for name in state if name != "head.anchors"]
-    shared = [name for name in detector.names if name in weights.names]
-    new_rows = [*range(5), *(5 + detector.names.index(name) for name in shared)]
-    old_rows = [*range(5), *(5 + weights.names.index(name) for name in shared)]
+    shared = {new: old for new, old in enumerate(positions_in(weights.names, detector.names).tolist()) if old >= 0}
+    new_rows, old_rows = ([*range(5), *(5 + label for label in labels)] for labels in (shared, shared.values()))
     kept = []
     for name in filter(stored.__contains__, wanted):
         new, old = state[name], stored[name]

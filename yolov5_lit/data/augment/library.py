@@ -59,8 +59,4 @@ def _at_size(sample: Sample, height: int, width: int) -> Sample:
 def _build(spec: PartSpec, trust: Collection[str]) -> Any:
     if isinstance(spec, Mapping) and "transforms" in spec:  # OneOf and its kin
         spec = {**spec, "transforms": [_build(inner, trust) for inner in spec["transforms"]]}
-    part = resolve(f"{_WHERE}: {target_of(spec)}", spec, _BUILT_INS, trust)
-    try:
-        return part()
-    except ValueError as error:
-        raise UserError(f"{part.where}: {' '.join(str(error).split())}") from error
+    return resolve(f"{_WHERE}: {target_of(spec)}", spec, _BUILT_INS, trust)()

@@ -9,14 +9,14 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolov5_lit.config.jobs import plan_run, run_jobs
-from yolov5_lit.config.multirun import expand_sweep, without_launcher
 from yolov5_lit.config.overrides import Override, as_list, take
 from yolov5_lit.config.schema import TrainConfig
-from yolov5_lit.config.training import check_settings
 from yolov5_lit.config.training_config import compose_training, differences, identity, stored_config
 from yolov5_lit.errors import RunFailedError
 from yolov5_lit.files import write_text
+from yolov5_lit.running.jobs import plan_run, run_jobs
+from yolov5_lit.running.multirun import expand_sweep, without_launcher
+from yolov5_lit.running.training import check_settings
 from yolov5_lit.training.run_folder import RunFolder, output_folder
 
 log = logging.getLogger(__name__)
@@ -57,14 +57,17 @@ def run_training_sweep(overrides: Sequence[Override]) -> None:
         check_settings(config)
 
     wanted = given.get("output_dir")
-    carries_on = wanted and (Path(wanted).expanduser() / _STATUS_FILE).exists()
-    folder = Path(wanted).expanduser() if carries_on else output_folder("train", wanted)
+    if wanted and Path(wanted, _STATUS_FILE).expanduser().exists():
+        folder = Path(wanted).expanduser()
+    else:
+        folder = output_folder("train", wanted)
     earlier = {run.path: stored_config(run) for run in runs_in(folder)}
     _write_statuses(folder)
     runs = {}
     for name, config in zip(job_names(jobs), configs, strict=True):
         # A job is known by its settings, since its name changes when the sweep grows by a key.
-        path = next((path for path, other in earlier.items() if not differences(config, other)), folder / name)
+        alike = [path for path, other in earlier.items() if path not in runs and not differences(config, other)]
+        path = alike[0] if alike and folder / name not in alike else folder / name
         runs[path] = plan_run(config, path, group=folder.resolve().name)
     try:
         run_jobs(list(runs.values()), configs[0].parallel, launcher)

@@ -1,11 +1,13 @@
 """Carries out one training run, from its start or from its last checkpoint."""
 
 import logging
+import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
 from lightning import Callback
 
 from yolov5_lit import hardware
@@ -13,6 +15,7 @@ from yolov5_lit.config import building
 from yolov5_lit.config.composing import flattened
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.trainer import build_trainer
+from yolov5_lit.errors import RunFailedError
 from yolov5_lit.files import write_text
 from yolov5_lit.inference.predictor import Predictor
 from yolov5_lit.inference.result import Result
@@ -70,9 +73,9 @@ class Training:
             stack.enter_context(locked(run.path))
             if self.stored_run is None:
                 require_unused(run.path)
-                run.write_config(asdict(self.config))
             elif run.status == "finished":  # by the process that had the lock
                 return run
+            run.write_config(asdict(self.config))  # on resume too, since the data may have moved
             self.recorder.run = run
             self._introduce(run)
             try:
@@ -92,7 +95,16 @@ class Training:
 
     def _fit(self) -> None:
         checkpoint = self.stored_run.checkpoint if self.stored_run and self.stored_run.checkpoint.exists() else None
-        self.trainer.fit(self.module, datamodule=self.data, ckpt_path=checkpoint)
+        try:
+            self.trainer.fit(self.module, datamodule=self.data, ckpt_path=checkpoint)
+        except torch.OutOfMemoryError as error:
+            raise RunFailedError("The GPU is out of memory. Lower data.batch_size or data.image_size.") from error
+        except SystemExit as stop:
+            if not isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into a plain exit
+                raise
+            log.info("To carry on: yolov5-lit train resume=%s", self.recorder.run.path)
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # it leaves Ctrl-C ignored, also in a notebook
+            raise KeyboardInterrupt from None
 
     def _introduce(self, run: RunFolder) -> None:
         config, trainer, data = self.config, self.trainer, self.data
@@ -136,10 +148,10 @@ class Training:
         log.info("Curves:      %s", run.path / "curves.png")
 
 
-def check_settings(config: TrainConfig) -> None:
-    """Finds the mistakes that need no data, so that a sweep refuses them before its first job."""
-    build_trainer(config.trainer, [])
+def check_settings(config: TrainConfig) -> int:
+    """Finds the mistakes that need no data, so that a sweep refuses them before its first job. Gives the processes."""
     _check_model(config)
+    return build_trainer(config.trainer, []).world_size
 
 
 def _check_model(config: TrainConfig) -> None:

@@ -16,7 +16,6 @@ from yolov5_lit.config.common import Common
 from yolov5_lit.config.composing import explained, prepared
 from yolov5_lit.config.overrides import Override, parse, quoted
 from yolov5_lit.config.sources import CONF
-from yolov5_lit.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +31,6 @@ def without_launcher(overrides: Sequence[Override]) -> tuple[list[Override], lis
 
 def expand_sweep(command: str, schema: type[Common], overrides: Sequence[Override]) -> list[list[Override]]:
     """Each job's overrides."""
-    if any(each.key == "hydra/sweeper" for each in overrides):
-        raise UserError("Sweeps use Hydra's own sweeper. To search hyperparameters, use `yolov5-lit tune`.")
     jobs = []
     words = [str(each) for each in prepared(command, schema, overrides)]
     with tempfile.TemporaryDirectory() as scratch:

@@ -14,15 +14,15 @@ from queue import SimpleQueue
 import torch
 
 from yolov5_lit import hardware
-from yolov5_lit.config.messages import show_messages
-from yolov5_lit.config.multirun import launch
 from yolov5_lit.config.overrides import Override, quoted
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.sources import allow_imports_from_working_folder
 from yolov5_lit.config.trainer import starts_ranks
-from yolov5_lit.config.training import Training
 from yolov5_lit.config.training_config import compose, differences, stored_config
 from yolov5_lit.errors import RunFailedError, UserError
+from yolov5_lit.running.messages import show_messages
+from yolov5_lit.running.multirun import launch
+from yolov5_lit.running.training import Training
 from yolov5_lit.training.processes import end_with_parent
 from yolov5_lit.training.run_folder import RunFolder, locked, output_folder
 
@@ -120,6 +120,7 @@ def _side_by_side(runs: Sequence[RunFolder], parallel: int) -> None:
 
 def _in_own_process(run: RunFolder, environment: dict[str, str] | None = None, quiet: bool = False) -> None:
     end_with_parent()
+    os.environ.pop("WANDB_RUN_ID", None)  # or all jobs would merge into one run
     command = [sys.executable, "-m", "yolov5_lit", "train", f"resume={quoted(run.path)}"]
     log_file = run.path / "train.log"
     with log_file.open("ab") if quiet else nullcontext() as output:

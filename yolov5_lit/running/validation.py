@@ -2,7 +2,7 @@
 
 import json
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 from yolov5_lit import hardware
 from yolov5_lit.config import building
 from yolov5_lit.config.composing import compose_config
-from yolov5_lit.config.messages import show_messages
 from yolov5_lit.config.overrides import parse
 from yolov5_lit.config.schema import ValConfig
 from yolov5_lit.config.trainer import build_trainer, starts_ranks
@@ -22,6 +21,7 @@ from yolov5_lit.files import write_json, write_text
 from yolov5_lit.plots.analysis import draw_analysis
 from yolov5_lit.plots.boxes import save_picture
 from yolov5_lit.plots.gallery import Found, gallery
+from yolov5_lit.running.messages import show_messages
 from yolov5_lit.training.datamodule import DetectionDataModule
 from yolov5_lit.training.module import DetectionModule
 from yolov5_lit.training.run_folder import output_folder
@@ -46,7 +46,7 @@ class Validation:
         detector = weights.detector(config.trust)
         image_size = weights.image_size if config.data.image_size is None else config.data.image_size
         detector.check_image_size(image_size)
-        settings = asdict(config.data) | {"image_size": image_size}
+        settings = asdict(replace(config.data, image_size=image_size))
         self.data = DetectionDataModule(
             **settings, letterbox=config.letterbox, split=config.split, model_names=weights.names
         )
@@ -68,10 +68,12 @@ class Validation:
         """What goes into `metrics.json`; None on every rank but the first."""
         self.trainer.validate(self.module, datamodule=self.data, verbose=False)
         evaluation = self.module.evaluation
-        if evaluation is None or evaluation.rows is None:
+        if evaluation is None:
+            raise UserError("trainer.limit_val_batches leaves nothing to score.")
+        if evaluation.rows is None:
             return None
         self.rows = evaluation.rows
-        self.analysis = analyse(self.data.ground_truth, self.rows, self.config.score.max_detections)
+        self.analysis = analyse(evaluation.truth, self.rows, self.config.score.max_detections)
         return evaluation.scores | {"analysis": self.analysis.summary(), "protocol": self.protocol}
 
     def write(self, scores: dict[str, Any], folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""Carries out what a config asks for: one training, one scoring, or many jobs."""
