@@ -27,16 +27,26 @@ def draw_differences(variants: pd.DataFrame, margin: float, path: Path) -> None:
             others = own[own["verdict"] != "baseline"]
             axes.axvspan(-margin, margin, color="#0072b2", alpha=0.08, linewidth=0)
             axes.axvline(0, color="black", linewidth=0.8)
+            reach = _reach(others, margin)
             for row, variant in enumerate(others.itertuples()):
                 colour = _VERDICT_COLOURS.get(variant.verdict, _UNDECIDED_COLOUR)
-                axes.plot([variant.low, variant.high], [row, row], color=colour, linewidth=2)
-                axes.plot(variant.difference, row, "o", color=colour)
+                if abs(variant.difference) > reach:
+                    axes.plot(np.sign(variant.difference) * reach, row, ">" if variant.difference > 0 else "<", color=colour)
+                else:
+                    axes.plot([variant.low, variant.high], [row, row], color=colour, linewidth=2)
+                    axes.plot(variant.difference, row, "o", color=colour)
                 label = (
                     variant.verdict if pd.isna(variant.difference) else f"{variant.difference:+z.3f}  {variant.verdict}"
                 )
                 axes.text(1.01, row, label, color=colour, va="center", transform=axes.get_yaxis_transform())
             _name_rows(axes, others)
             axes.set_xlabel(f"difference in AP from the baseline, with 95% interval (shaded: ±{margin:g})")
+
+
+def _reach(variants: pd.DataFrame, margin: float) -> float:
+    """How far from the baseline an axis goes. A ruined variant lies beyond, or it would squash all the others."""
+    extents = variants[["low", "high", "difference"]].abs().max(axis=1).dropna().clip(lower=margin)
+    return 1.2 * extents[extents <= 6 * extents.median()].max() if len(extents) else np.inf
 
 
 def draw_latency(variants: pd.DataFrame, path: Path) -> None:
@@ -47,16 +57,19 @@ def draw_latency(variants: pd.DataFrame, path: Path) -> None:
                 _say(axes, "no latency was measured")
                 continue
             # A legend, because variants of one network lie too close together for labels at the points.
-            points = []
+            points, labels, reach = [], [], _reach(timed, 0.01)
             for index, variant in enumerate(timed.itertuples()):
                 style: dict[str, Any] = {"color": f"C{index % 10}", "marker": _MARKERS[index // 10 % len(_MARKERS)]}
                 if variant.verdict == "baseline":
                     style = {"color": "black", "marker": "*", "markersize": 12}
                     axes.axhline(variant.map_mean, color="black", linewidth=0.6, linestyle=":")
-                bars = axes.errorbar(variant.latency_ms, variant.map_mean, variant.map_std, ls="", lw=1, **style)
-                points.append(bars.lines[0])
-            axes.legend(points, list(map(shortened, timed["variant"])), loc="upper left", bbox_to_anchor=(1.01, 1))
-            axes.set(xlabel="latency (ms)", ylabel="AP")
+                is_beyond = abs(variant.difference) > reach
+                height = np.nan if is_beyond else variant.map_mean
+                points.append(axes.errorbar(variant.latency_ms, height, variant.map_std, ls="", lw=1, **style).lines[0])
+                remark = f" (off the chart: {variant.map_mean:.3f})" if is_beyond else ""
+                labels.append(shortened(variant.variant) + remark)
+            axes.legend(points, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
+            axes.set(xlabel="latency (ms)", ylabel="AP", xlim=(0, 1.1 * timed["latency_ms"].max()))
 
 
 def draw_error_types(variants: pd.DataFrame, path: Path) -> None:

@@ -102,8 +102,7 @@ def run_study(overrides: Sequence[Override]) -> Study:
                 arm.folder(folder, f"seed-{seed}.json"),
                 arm.trained,
             )
-            for arm in arms
-            for seed in plan.seeds
+            for seed, arm in product(plan.seeds, arms)  # a machine's drift then slows all variants alike
         ]
         log_study(first.logger, folder, write_report(results, folder, BASELINE, plan.margin))
     return load_study(folder)
