@@ -67,6 +67,11 @@ from yolov5_lit.data.generated import write_shapes
         ("inspect hyp.freeze=[nek]", "Did you mean 'neck'"),
         ("ablate variants=[spp] seeds=5", "not their number"),
         ("ablate variants=[spp] seed=5", "seeds=[0,1,2]"),
+        ("train data.classes=circle", "Write a list as [a,b]"),
+        ("train data.classes=[circle, square]", "A list has no spaces"),
+        ("train ablation=relu+no_ema", "ablation=[relu,no_ema]"),
+        ("train model.pooling=torch.nn.AvgPool2d", "fails with your own part"),
+        ("predict conf=0.5", "Did you mean 'nms.min_score'"),
         ("val", "Say what to score"),
         ("predict source=a.jpg", "needs weights="),
         ("ablate", "Say what to compare"),
@@ -291,7 +296,12 @@ print("attempts:", attempts, "wandb" in sys.modules)
 def test_by_default_no_command_touches_the_network(tiny, shapes):
     settings, weights = " ".join(tiny), "weights=run/best.safetensors"
     commands = [f"train {settings} output_dir=run", f"val {weights}", f"predict {weights} source={shapes}/images/val"]
-    commands += ["inspect", "report runs=[run]", f"ablate {settings} variants=[soft_nms] seeds=[0]", f"tune {settings} trials=1"]
+    commands += [
+        "inspect",
+        "report runs=[run]",
+        f"ablate {settings} variants=[soft_nms] seeds=[0]",
+        f"tune {settings} trials=1",
+    ]
     assert run_process([sys.executable, "-c", NO_NETWORK, *commands]).endswith("attempts: [] False\n")
 
 
@@ -325,3 +335,22 @@ def test_files_of_one_name_in_two_folders_stay_apart(tiny):
         0.001,
         0.002,
     }
+
+
+def test_scoring_a_subset_of_the_classes_leaves_the_others_out_of_everything(trained, tmp_path):
+    for name, classes in {"all": "null", "some": "[triangle,circle]"}.items():
+        assert (
+            cli(
+                "val",
+                f"weights={trained}/best.safetensors",
+                f"data.classes={classes}",
+                "nms.max_boxes=9999",
+                f"output_dir={tmp_path}/{name}",
+            )
+            == 0
+        )
+    whole, subset = (read_json(tmp_path / name / "metrics.json") for name in ("all", "some"))
+    assert subset["per_class"] == pytest.approx({name: whole["per_class"][name] for name in ("triangle", "circle")})
+    found = read_json(tmp_path / "some/predictions.json")
+    assert {each["category_id"] for each in found} == {0, 2}
+    assert sum(subset["analysis"]["error_counts"].values()) < len(found)

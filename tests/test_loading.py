@@ -19,7 +19,7 @@ from yolov5_lit.data.generated import write_shapes
 from yolov5_lit.data.image_store import ImageStore
 from yolov5_lit.data.readers import open_dataset
 from yolov5_lit.data.samplers import EvaluationSampler, TrainingSampler, image_weights
-from yolov5_lit.data.selection import in_classes_of_model
+from yolov5_lit.data.selection import known_to_model
 from yolov5_lit.errors import UserError
 
 COCO_ANCHORS = torch.tensor(ModelSpec().anchors).float().view(3, 3, 2)
@@ -132,12 +132,13 @@ def test_rectangular_batches_are_no_larger_than_their_images(shapes):
 def test_a_models_classes_are_found_by_name(shapes, model_names, labels):
     dataset = open_dataset(shapes)
     expected = [labels[label] for label in dataset.split("val").objects.labels if labels[label] is not None]
-    assert in_classes_of_model(dataset, model_names).split("val").objects.labels.tolist() == expected
+    known, model_labels = known_to_model(dataset, model_names)
+    assert [model_labels[label] for label in known.split("val").objects.labels] == expected
 
 
 def test_a_model_of_other_classes_is_refused(shapes):
     with pytest.raises(UserError, match=f"knows cat, dog, bird, but the dataset has {', '.join(NAMES)}"):
-        in_classes_of_model(open_dataset(shapes), ["cat", "dog", "bird"])
+        known_to_model(open_dataset(shapes), ["cat", "dog", "bird"])
 
 
 def test_the_cache_gives_the_same_pixels_and_is_mapped_not_copied(shapes):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import tiny_detector
 from yolov5_lit import DetectionModule, LossSettings
+from yolov5_lit.errors import UserError
 from yolov5_lit.losses.assigners import AnchorAssigner
 from yolov5_lit.losses.terms import SquaredErrorLoss
 from yolov5_lit.structures import Matches, Targets
@@ -168,3 +169,10 @@ def test_squared_error():
         torch.tensor([[0.0, 0, 16, 8]]), torch.tensor([[0.0, 0, 8, 8]]), torch.tensor([[8.0]])
     )
     assert (loss.item(), quality.item()) == pytest.approx((0.5**2 + math.log(2) ** 2, 0.5))
+
+
+def test_a_box_loss_of_the_wrong_shape_is_refused():
+    loss = loss_of()
+    loss.box_loss = lambda predicted, true, strides: (strides, strides[:, 0])
+    with pytest.raises(UserError, match=r"two tensors of shape \[M\]"):
+        loss(OUTPUT, one_target(37, 50, 30, 40))

@@ -84,7 +84,16 @@ def test_a_run_that_broke_before_its_first_checkpoint_starts_again_from_any_fold
     assert are_identical(tmp_path / "whole", tmp_path / "broken")
 
 
-@pytest.mark.parametrize("processes", [["data.workers=1"], ["data.workers=1", "trainer.devices=2"]])
+@pytest.mark.parametrize(
+    "processes",
+    [
+        ["data.workers=1"],
+        ["data.workers=1", "trainer.devices=2"],
+        pytest.param(
+            ["trainer.devices=3", "data.batch_size=3", "hyp.nominal_batch_size=12"], marks=pytest.mark.exhaustive
+        ),
+    ],
+)
 def test_real_kills(tiny, tmp_path, processes):
     settings = [*tiny, *PENDING, *processes]
     seconds = kill_and_resume.unbroken(settings, tmp_path / "whole")

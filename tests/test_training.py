@@ -136,7 +136,7 @@ def test_a_lasting_non_finite_loss_stops_the_run_and_spares_the_checkpoint(tiny)
             if trainer.current_epoch == 1:
                 module.detector.backbone.stem.conv.weight.data[0] = math.nan
 
-    with pytest.raises(RunFailedError, match="stopped being finite in epoch 2"):
+    with pytest.raises(RunFailedError, match="stopped being finite in epoch 1"):
         fit(*tiny, "output_dir=run", callbacks=[Poison()])
     assert all(tensor.isfinite().all() for tensor in checkpoint_state(Path("run")).values())
     assert read_json(Path("run/run.json"))["status"] == "failed"
@@ -223,7 +223,7 @@ def test_multi_scale_resizes_images_and_boxes_together(tiny):
 def test_fine_tuning_takes_the_model_and_size_from_the_file(trained, shapes, tmp_path, capsys):
     settings = [f"weights={trained}/best.safetensors", f"data.path={shapes}", "hyp=fast", "trainer.max_epochs=1"]
     assert cli("train", *settings, "ablation=spp", f"output_dir={tmp_path}") == 0
-    assert "kept every layer, with the outputs of all 3 classes" in capsys.readouterr().out
+    assert "kept every layer of the new model, with the outputs of all 3 classes" in capsys.readouterr().out
     config = yaml.safe_load((tmp_path / "config.yaml").read_text())
     assert (config["model"]["width"], config["model"]["pooling"]) == (0.125, "spp")
     assert (config["data"]["image_size"], config["hyp"]["lr0"]) == (96, 0.003)
@@ -324,13 +324,13 @@ def test_a_second_fit_of_one_module_trains_on(shapes):
     for _ in range(2):
         trainer = Trainer(accelerator="cpu", max_epochs=1, logger=False, enable_checkpointing=False)
         trainer.fit(module, datamodule=data)
-    assert module.average.updates == 10
+    assert module.average.updates == 2 * 4  # of five batches, the last waits for a second
 
 
 def test_a_loss_that_stays_infinite_stops_the_run_although_the_weights_are_finite(tiny):
     training = Training(compose(*tiny))
     training.module.loss.register_forward_hook(lambda *call: call[2].terms.update(box=torch.tensor(math.inf)))
-    with pytest.raises(RunFailedError, match="stopped being finite in epoch 1"):
+    with pytest.raises(RunFailedError, match="stopped being finite in epoch 0"):
         training.run()
 
 

@@ -147,7 +147,8 @@ def test_fine_tuning_keeps_all_but_the_new_classes_outputs():
     fresh = new.head.convs.p3.weight.detach().clone()
     said = transfer(Weights.of(old, 64), new)
     assert (
-        said == "kept every layer, with the box and objectness outputs; the outputs of 1 of the 2 classes start afresh"
+        said == "kept every layer of the new model, with the box and objectness outputs; "
+        "the outputs of 1 of the 2 classes start afresh"
     )
     torch.testing.assert_close(new(IMAGES).logits[..., [0, 1, 2, 3, 4, 6]], old(IMAGES).logits[..., :6])
     assert torch.equal(new.head.convs.p3.weight[5::7], fresh[5::7])

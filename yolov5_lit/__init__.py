@@ -13,6 +13,7 @@ _HOMES = {
     "ModelSpec": "models.spec",
     "build_detector": "models.build",
     "load_weights": "weights.loading",
+    "transfer": "weights.transfer",
     "save_weights": "weights.format",
     "Optimisation": "optim.settings",
     "LossSettings": "losses.compute_loss",

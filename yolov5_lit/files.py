@@ -63,7 +63,8 @@ def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> Any:
         _check_yaml_size(path, content)
         return yaml.load(content, loader)
     except yaml.YAMLError as error:
-        raise UserError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
+        hint = " Write a Windows path in single quotes." if "escape" in str(error) else ""
+        raise UserError(f"{path}: not valid YAML: {' '.join(str(error).split())}{hint}") from error
 
 
 def _check_yaml_size(path: Path, content: bytes) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from yolov5_lit.errors import require_choice
+from yolov5_lit.errors import UserError, require_choice
 
 CORES = "YOLOV5_LIT_CORES"  # a job's share, where several run side by side
 
@@ -30,7 +30,9 @@ def choose_device(wanted: str = "auto") -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     # Counting the GPUs, unlike using one, takes no memory on the first GPU from every rank.
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    require_choice("The device", wanted, ["auto", "cpu", *["cuda"] * bool(gpus), *gpus])
+    if wanted.startswith("cuda") and not gpus:
+        raise UserError("A GPU was asked for, but PyTorch finds none.")
+    require_choice("The device", wanted, ["auto", "cpu", "cuda", *gpus])
     return torch.device(wanted)
 
 

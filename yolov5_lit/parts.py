@@ -36,7 +36,10 @@ class Part:
         try:
             inspect.signature(self.factory).bind(*args, **keywords)
         except TypeError as error:
-            raise UserError(f"{self.where} cannot be called with {len(args)} positional arguments: {error}.") from error
+            raise UserError(
+                f"{self.where} cannot be called with {len(args)} positional arguments: {error}. "
+                "It must be a class, or a function that builds the part."
+            ) from error
         try:
             return self.factory(*args, **keywords)
         except (TypeError, ValueError) as error:

@@ -39,7 +39,10 @@ def test_each_sampler_beats_random_search(sampler, trials):
 
 
 def test_the_best_recipe_trains_as_it_is(tiny):
-    Path("space.yaml").write_text("lr0: {low: 1e-3, high: 1e-1, log: true}\nhyp.schedule: [linear, cosine]\n")
+    Path("space.yaml").write_text(
+        "lr0: {low: 1e-3, high: 1e-1, log: true}\nhyp.schedule: [linear, cosine]\n"
+        "warmup_min_batches: {low: 0, high: 9}\n"
+    )
     search = [
         "tune",
         *tiny,

@@ -10,7 +10,7 @@ from yolov5_lit.config.composing import compose_config
 from yolov5_lit.config.overrides import Override
 from yolov5_lit.errors import UserError
 from yolov5_lit.inference.files import find_images, predict_files
-from yolov5_lit.inference.predictor import BATCH_SIZE, Predictor, prediction_nms
+from yolov5_lit.inference.predictor import BATCH_SIZE, Predictor
 from yolov5_lit.ops.letterbox import Letterbox
 from yolov5_lit.ops.nms import NMS
 from yolov5_lit.training.run_folder import output_folder
@@ -29,7 +29,7 @@ class PredictConfig(Common):
     source: str | None = None
     data: Input = field(default_factory=Input)
     letterbox: Letterbox = field(default_factory=Letterbox)
-    nms: NMS = field(default_factory=prediction_nms)
+    nms: NMS = field(default_factory=NMS.for_prediction)
     device: str = "auto"
     precision: str = "auto"
 

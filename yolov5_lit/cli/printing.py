@@ -24,7 +24,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.3f}"
+        return "" if math.isnan(value) else f"{value:z.3f}"
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 

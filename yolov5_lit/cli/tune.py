@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from yolov5_lit.config.overrides import Override
 from yolov5_lit.errors import UserError
+from yolov5_lit.running.messages import show_messages
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +16,7 @@ def run(overrides: Sequence[Override]) -> None:
         raise UserError("tune needs Optuna: pip install optuna")
     from yolov5_lit.studies.tuning import Search
 
+    show_messages()  # again, now that Lightning is imported
     search = Search(overrides)
     recipe = search.run()
     best = search.study.best_trial

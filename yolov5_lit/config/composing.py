@@ -24,6 +24,15 @@ from yolov5_lit.errors import UserError, did_you_mean
 Config = TypeVar("Config", bound=Common)
 Settings = TypeVar("Settings")
 
+# What the reference calls some settings.
+_ALIASES = {
+    "conf": "min_score",
+    "conf_thres": "min_score",
+    "imgsz": "image_size",
+    "img": "image_size",
+    "batch": "batch_size",
+}
+
 # `${when:${weights},a,b}` is a if there are weights, and b if not.
 OmegaConf.register_new_resolver("when", lambda test, yes, no: yes if test else no, replace=True)
 
@@ -99,7 +108,9 @@ def explained(schema: type[Common]) -> Iterator[None]:
             raise UserError(
                 f"{where}there is no setting '{unknown[1]}'.{_nearest(unknown[1], _keys(schema))}"
             ) from error
-        raise UserError(": ".join(lines)) from error
+        setting = re.search(r"full_key: (\S+)", f"{error}\n{cause}")
+        hint = " Write a list as [a,b]." if "not a ListConfig" in str(cause) else ""
+        raise UserError(": ".join(lines) + (f" (at {setting[1]})." if setting else ".") + hint) from error
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -130,7 +141,9 @@ def _nearest(key: str, keys: Collection[str]) -> str:
     """The nearest spelling, also of a right name in the wrong place, such as `lr0` for `hyp.lr0`."""
     keys = sorted({*keys, *(["trainer.max_epochs", "trainer.devices", "trainer.precision"] * ("trainer" in keys))})
     by_ending = {each.rpartition(".")[2]: each for each in keys}
-    endings = difflib.get_close_matches(key.rpartition(".")[2], by_ending, n=1, cutoff=0.7)
+    endings = difflib.get_close_matches(
+        _ALIASES.get(ending := key.rpartition(".")[2], ending), by_ending, n=1, cutoff=0.7
+    )
     return did_you_mean(key, keys) if not endings else f" Did you mean '{by_ending[endings[0]]}'?"
 
 

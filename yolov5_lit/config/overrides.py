@@ -45,7 +45,8 @@ class Override(NamedTuple):
     def value(self) -> Any:
         if len(values := self.values) != 1:
             raise UserError(
-                f"{self} has several values. Write a list as [a,b]; to sweep train or val over them, add -m."
+                f"{self} has several values. Write a decimal with a point and a list as [a,b]; "
+                "to sweep train or val over them, add -m."
             )
         return values[0]
 
@@ -61,7 +62,8 @@ def parse(words: Iterable[str], sweep: bool = False) -> list[Override]:
         left, equals, text = word.partition("=")
         key = left.lstrip("+~")
         if not equals and not word.startswith("~"):
-            raise UserError(f"'{word}' is not of the form key=value.")
+            hint = " A list has no spaces: [a,b]." if word.endswith(("]", ",")) else " See --help for examples."
+            raise UserError(f"'{word}' is not of the form key=value.{hint}")
         is_bare_path = key in _PATH_KEYS and text not in ("null", "") and not any(mark in text[:2] for mark in "'\"")
         if is_bare_path or not _is_valid(f"key={text}"):
             text = _quoted_items(text, sweep)

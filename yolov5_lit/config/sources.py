@@ -18,6 +18,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
 GROUPS = ("model", "hyp", "data", "logger", "experiment", "debug", "ablation")
 USER_CONF = "YOLOV5_LIT_CONFIG_DIR"
+_NAMED_FILES: dict[tuple[str, str], Path] = {}  # so that two files of one name get two names
 _WHOLE_CONFIG_GROUPS = ("experiment", "debug", "ablation")
 
 
@@ -39,11 +40,12 @@ def register_user_configs(overrides: list[Override]) -> list[Override]:
                 raise UserError(f"{file} has the name of a built-in {group}, which would hide it. Rename the file.")
 
     def known(group: str, name: object) -> str:
-        if str(name).endswith((".yaml", ".yml")):
-            file = Path(str(name)).expanduser()
-            return _register(
-                group, file, f"{file.stem}-{zlib.crc32(os.fsencode(file.resolve())) % 16**4:04x}"
-            )  # namesakes stay apart
+        if str(name).lower().endswith((".yaml", ".yml")):
+            file = Path(str(name)).expanduser().resolve()
+            is_taken = file.stem in options[group] or _NAMED_FILES.setdefault((group, file.stem), file) != file
+            return _register(group, file, f"{file.stem}-{zlib.crc32(os.fsencode(file)):x}" if is_taken else file.stem)
+        if group == "ablation" and "+" in str(name):
+            raise UserError(f"Combine ablations as a list: ablation=[{str(name).replace('+', ',')}].")
         if name not in options[group] and f"{name}.yaml" not in ConfigStore.instance().repo.get(group, {}):
             hint = f" A dataset is given as data.path={name}." if group == "data" else ""
             listing = did_you_mean(str(name), options[group]) or f" There are: {', '.join(sorted(options[group]))}."

@@ -72,8 +72,9 @@ def build_trainer(settings: Mapping[str, Any], callbacks: list[Callback]) -> Tra
         trainer = build()
         if trainer.world_size > 1 and arguments.get("strategy", "auto") in ("auto", "ddp"):
             # Looking for unused parameters also stops DDP from regrouping its gradients after the first step, which
-            # would make a resumed run add them up in another order. Only a CPU repeats itself to the bit anyway.
-            trainer = build(strategy=DDPStrategy(broadcast_buffers=False, find_unused_parameters=device.type == "cpu"))
+            # would make a resumed run add three or more up in another order. Only a CPU repeats itself to the bit.
+            keeps_order = device.type == "cpu" and trainer.world_size > 2
+            trainer = build(strategy=DDPStrategy(broadcast_buffers=False, find_unused_parameters=keeps_order))
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise UserError(f"trainer: {' '.join(str(error).split())}") from error
     return trainer

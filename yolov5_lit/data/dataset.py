@@ -123,14 +123,14 @@ class Split:
 class Dataset:
     layout: str  # "YOLO", "COCO" or "VOC"
     names: tuple[str, ...]
-    category_ids: tuple[int | str | None, ...]  # the dataset's own id of each class; None if only a model has it
+    category_ids: tuple[int | str, ...]  # the dataset's own id of each class
     splits: dict[str, Split]  # under "train", "val" and "test"; any may be absent
     notes: list[str] = field(default_factory=list)  # sentences on what was dropped, clipped or read another way
     held_out: bool = False  # whether "val" was taken from the training images
     # Splits may number their categories differently: for each, its own id for each of `category_ids`, as text.
     renumbered: dict[str, dict[str, int | str]] = field(default_factory=dict)
 
-    def category_ids_in(self, split: str) -> list[int | str | None]:
+    def category_ids_in(self, split: str) -> list[int | str]:
         return [self.renumbered.get(split, {}).get(str(each), each) for each in self.category_ids]
 
     def split(self, name: str) -> Split:
@@ -143,10 +143,10 @@ class Dataset:
         kept = list(dict.fromkeys(self._class_index(item) for item in wanted))
         new_labels = np.full(len(self.names), -1)
         new_labels[kept] = np.arange(len(kept))
-        return self.relabelled(new_labels, [self.names[c] for c in kept], [self.category_ids[c] for c in kept])
+        return self._relabelled(new_labels, [self.names[c] for c in kept], [self.category_ids[c] for c in kept])
 
     def as_single_class(self) -> Dataset:
-        return self.relabelled(np.zeros(len(self.names), np.int64), [SINGLE_CLASS_NAME], self.category_ids[:1])
+        return self._relabelled(np.zeros(len(self.names), np.int64), [SINGLE_CLASS_NAME], self.category_ids[:1])
 
     def _class_index(self, item: str | int) -> int:
         if str(item) in self.names:
@@ -155,6 +155,6 @@ class Dataset:
             return item
         raise UserError(f"The dataset has no class '{item}'.{did_you_mean(str(item), self.names)}")
 
-    def relabelled(self, new_labels: np.ndarray, names: Sequence[str], ids: Sequence[int | str | None]) -> Dataset:
+    def _relabelled(self, new_labels: np.ndarray, names: Sequence[str], ids: Sequence[int | str]) -> Dataset:
         splits = {name: split.relabelled(new_labels) for name, split in self.splits.items()}
         return replace(self, names=tuple(names), category_ids=tuple(ids), splits=splits)

@@ -13,9 +13,11 @@ from PIL import ExifTags, Image
 
 from yolov5_lit.errors import UserError
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+# Also of formats that cannot be read, so that such an image is refused and not overlooked.
+_SUFFIXES = "jpg jpeg jpe jfif mpo png bmp tif tiff webp gif avif ppm pgm jp2 heic heif jxl dng dcm"
+IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
 MAX_PIXELS = 160_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "PPM", "JPEG2000")
 _TURN_UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -55,7 +57,9 @@ def open_image(file: Path | IO[bytes]) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(file, too_large) from error
     except Image.UnidentifiedImageError as error:
-        raise UnreadableImageError(file, "not an image, or damaged at its start") from error
+        raise UnreadableImageError(
+            file, "not an image in a format such as JPEG or PNG, or damaged at its start"
+        ) from error
     except (OSError, SyntaxError, ValueError, TypeError, EOFError, OverflowError, struct.error) as error:
         raise UnreadableImageError(file, f"cannot be read: {error}") from error
 

@@ -33,36 +33,26 @@ def training_images(dataset: Dataset, fraction: float = 1.0, most: int | None = 
     return split, notes
 
 
-def in_classes_of_model(dataset: Dataset, names: Sequence[str]) -> Dataset:
-    """The dataset with its classes numbered as a trained model numbers them. They are matched by name."""
+def known_to_model(dataset: Dataset, names: Sequence[str]) -> tuple[Dataset, list[int]]:
+    """The dataset with only the classes that a trained model knows by name, and the model's label for each."""
     names = tuple(names)
-    if names == dataset.names:
-        return dataset
-    if names == (SINGLE_CLASS_NAME,):
-        return dataset.as_single_class()
-    new_labels, notes = positions_in(names, dataset.names), list(dataset.notes)
-    known = new_labels >= 0
-    unknown = [name for name, is_known in zip(dataset.names, known, strict=True) if not is_known]
-    only_ids = tuple(map(str, range(len(names))))
-    if (
-        unknown
-        and len(names) == len(dataset.names)
-        and (only_ids in (names, dataset.names) or dataset.names == (SINGLE_CLASS_NAME,))
-    ):
-        new_labels = np.arange(len(names))
-        notes.append("Classes are matched with the model's by position, since one side has no names for them.")
-    elif not known.any():
+    if (SINGLE_CLASS_NAME,) in (names, dataset.names) and len(names) == 1:
+        return (dataset if len(dataset.names) == 1 else dataset.as_single_class()), [0]
+    labels = list(range(len(names))) if names == dataset.names else positions_in(names, dataset.names).tolist()
+    unknown = [name for name, label in zip(dataset.names, labels, strict=True) if label < 0]
+    if not unknown:
+        return dataset, labels
+    if len(names) == len(labels) and tuple(map(str, range(len(names)))) in (names, dataset.names):
+        note = "Classes are matched with the model's by position, since one side has no names for them."
+        return replace(dataset, notes=[*dataset.notes, note]), list(range(len(names)))
+    if len(unknown) == len(labels):
         raise UserError(
             f"The model knows {_some(names)}, but the dataset has {_some(dataset.names)}. "
-            "To learn these, fine-tune it: yolov5-lit train weights=... data.path=..."
+            "Give the data.path that it was trained for, or fine-tune it: yolov5-lit train weights=... data.path=..."
         )
-    elif unknown:
-        notes.append(f"The model does not know {_some(unknown)}, so these classes are not scored.")
-    ids: list[int | str | None] = [None] * len(names)
-    for old, new in enumerate(new_labels):
-        if new >= 0:
-            ids[new] = dataset.category_ids[old]
-    return replace(dataset.relabelled(new_labels, names, ids), notes=notes)
+    known = dataset.with_classes([name for name in dataset.names if name not in unknown])
+    note = f"The model does not know {_some(unknown)}, so these classes are not scored."
+    return replace(known, notes=[*known.notes, note]), [label for label in labels if label >= 0]
 
 
 def positions_in(model_names: Sequence[str], names: Sequence[str]) -> np.ndarray:

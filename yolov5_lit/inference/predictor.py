@@ -23,11 +23,6 @@ ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray
 BATCH_SIZE = 16
 
 
-def prediction_nms() -> NMS:
-    """Unlike scoring, a person wants only the likely boxes, with one class each."""
-    return NMS(min_score=0.25, iou=0.45, multi_label=False)
-
-
 class FittedImage(NamedTuple):
     pixels: np.ndarray  # [h, w, 3] with the longer side at the model's image size
     original_size: tuple[int, int]
@@ -52,6 +47,9 @@ class Predictor:
         trust: Collection[str] = (),
     ) -> None:
         require_range("the batch size", batch_size, 1)
+        for value, kind in ((image_size, int), (nms, NMS), (letterbox, Letterbox)):
+            if value is not None and not isinstance(value, kind):
+                raise UserError(f"Predictor takes a {kind.__name__}, or None, where it was given {value!r}.")
         stored = load_weights(weights)
         self.device = hardware.choose_device(device)
         self.precision = hardware.choose_precision(precision, self.device)
@@ -59,7 +57,7 @@ class Predictor:
         self.names, self.batch_size = stored.names, batch_size
         self.image_size = stored.image_size if image_size is None else image_size
         self.detector.check_image_size(self.image_size)
-        self.nms, self.letterbox = nms or prediction_nms(), letterbox or Letterbox()
+        self.nms, self.letterbox = nms or NMS.for_prediction(), letterbox or Letterbox()
 
     @overload
     def __call__(self, images: ImageInput) -> Result: ...

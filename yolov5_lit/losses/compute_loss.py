@@ -93,6 +93,10 @@ class ComputeLoss(nn.Module):
         priors = output.priors.at(matches.prediction)
         boxes = self.coder.decode(matched[:, :4], priors)
         box_loss, quality = self.box_loss(boxes, targets.boxes[matches.target], priors.strides)
+        if box_loss.shape != share.shape or quality.shape != share.shape:  # [M, 1] would broadcast without a word
+            raise UserError(
+                f"model.box_loss must give two tensors of shape [M], not {box_loss.shape} and {quality.shape}."
+            )
         terms = {
             "box": (box_loss * share).sum(),
             "obj": self._objectness_loss(output, rows, quality.detach(), matches.weight),

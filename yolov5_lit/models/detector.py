@@ -71,11 +71,17 @@ class Detector(nn.Module):
         boxes = self.coder.decode(logits[:, :4], output.priors.at(rows))
         return boxes, objectness[rows, None] * logits[:, 5:].sigmoid()
 
-    def detect(self, output: DenseOutput, nms: NMS, placements: Tensor) -> list[Detections]:
-        """Each image's detections in its original pixels, given the [B, 6] placements of its letterbox."""
+    def detect(
+        self, output: DenseOutput, nms: NMS, placements: Tensor, classes: list[int] | None = None
+    ) -> list[Detections]:
+        """Each image's detections in its original pixels, given the [B, 6] placements of its letterbox.
+
+        With `classes`, only those are looked for, and a label is a place in that list.
+        """
         results = []
         for image, placement in enumerate(placements):
-            found = nms(*self.decode(output, image, nms.min_score))
+            boxes, scores = self.decode(output, image, nms.min_score)
+            found = nms(boxes, scores if classes is None else scores[:, classes])
             results.append(Detections(to_original(found.boxes, placement), found.scores, found.labels))
         return results
 

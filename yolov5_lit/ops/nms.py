@@ -1,6 +1,7 @@
 """Non-maximum suppression: from thousands of overlapping candidates to one box an object."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torchvision
@@ -31,6 +32,11 @@ class NMS:
         require_range("nms.max_candidates", self.max_candidates, 1)
         require_range("nms.max_boxes", self.max_boxes, 1)
         require_range("nms.soft_sigma", self.soft_sigma, 1e-6)
+
+    @classmethod
+    def for_prediction(cls, **changes: Any) -> "NMS":
+        """Unlike scoring, a person wants only the likely boxes, with one class each."""
+        return replace(cls(min_score=0.25, iou=0.45, multi_label=False), **changes)
 
     def __call__(self, boxes: Tensor, scores: Tensor) -> Detections:
         """For one image's [K, 4] boxes and [K, C] scores."""

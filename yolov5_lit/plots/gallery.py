@@ -35,5 +35,8 @@ def gallery(split: Split, found: dict[int, Found], names: Sequence[str]) -> Imag
         captions = [f"{names[label]} {score:.2f}" for label, score in zip(labels, scores, strict=True)]
         captions[_MOST_CAPTIONS:] = [""] * len(captions[_MOST_CAPTIONS:])
         draw_boxes(tile, boxes * scale, [class_colour(label) for label in labels], captions)
+        draw_boxes(
+            tile, np.array([[0, tile.height, 0, tile.height]]), [(255, 255, 255)], [split.path(index).name[-50:]]
+        )
         tiles.append(tile)
     return grid(tiles)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from yolov5_lit.plots.style import chart
 
@@ -30,12 +30,19 @@ def draw_search(
         progress.legend()
         total = sum(importance.values()) or 1
         shares.barh(names[::-1], [importance[name] / total for name in names[::-1]])
-        shares.set(title="what set the best quarter of the trials apart", xlabel="share of importance (PED-ANOVA)")
+        shares.set(
+            title=f"what set the best quarter of {len(done)} trials apart"
+            + (" (few: a rough guide)" if len(done) < 30 else ""),
+            xlabel="share of importance (PED-ANOVA)",
+        )
         for position, name in enumerate(names[:_SHOWN], start=1):
             axes = bottom.add_subplot(rows, 4, position, xlabel=name, ylabel=metric if position % 4 == 1 else "")
             is_number = pd.api.types.is_float_dtype(done[name])
             axes.scatter(done[name] if is_number else done[name].map(str), done["value"], s=14)
             if name in logarithmic:
                 axes.set_xscale("log")
+                axes.xaxis.set_major_locator(
+                    LogLocator(subs=(1, 3) if done[name].max() < 300 * done[name].min() else (1,))
+                )
                 axes.xaxis.set_major_formatter("{x:g}")
                 axes.xaxis.set_minor_formatter("")

@@ -31,7 +31,9 @@ def draw_differences(variants: pd.DataFrame, margin: float, path: Path) -> None:
             for row, variant in enumerate(others.itertuples()):
                 colour = _VERDICT_COLOURS.get(variant.verdict, _UNDECIDED_COLOUR)
                 if abs(variant.difference) > reach:
-                    axes.plot(np.sign(variant.difference) * reach, row, ">" if variant.difference > 0 else "<", color=colour)
+                    axes.plot(
+                        np.sign(variant.difference) * reach, row, ">" if variant.difference > 0 else "<", color=colour
+                    )
                 else:
                     axes.plot([variant.low, variant.high], [row, row], color=colour, linewidth=2)
                     axes.plot(variant.difference, row, "o", color=colour)

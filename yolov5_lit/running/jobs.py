@@ -44,7 +44,10 @@ def plan_run(config: TrainConfig, folder: Path, group: str | None = None) -> Run
     run = RunFolder(folder)
     if run.exists and (changed := differences(stored_config(run), config)):
         key, (old, new) = next(iter(changed.items()))
-        raise UserError(f"{folder} holds another run: {key} is {old} there, not {new}. Choose another output_dir.")
+        raise UserError(
+            f"{folder} holds another run: {key} is {old} there, not {new}. "
+            "Delete that folder, or choose another output_dir."
+        )
     if run.status != "finished":
         with locked(folder):
             run.write_config(asdict(config))

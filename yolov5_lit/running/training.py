@@ -15,11 +15,12 @@ from yolov5_lit.config import building
 from yolov5_lit.config.composing import flattened
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.trainer import build_trainer
-from yolov5_lit.errors import RunFailedError
+from yolov5_lit.errors import RunFailedError, UserError
 from yolov5_lit.files import write_text
 from yolov5_lit.inference.predictor import Predictor
 from yolov5_lit.inference.result import Result
 from yolov5_lit.models.cost import count_parameters
+from yolov5_lit.parts import target_of
 from yolov5_lit.plots.boxes import batch_picture, save_picture
 from yolov5_lit.plots.gallery import Found, gallery
 from yolov5_lit.training.progress import RunProgress
@@ -142,7 +143,7 @@ class Training:
     def _conclude(self, run: RunFolder) -> None:
         scores = self.recorder.best_scores
         if scores.get("map") is not None:
-            log.info("Best epoch: %d, AP %.3f, AP50 %.3f", self.recorder.best_epoch + 1, scores["map"], scores["map50"])
+            log.info("Best epoch: %d, AP %.3f, AP50 %.3f", self.recorder.best_epoch, scores["map"], scores["map50"])
         log.info("Weights:     %s", run.best_weights)
         log.info("Predictions: %s", run.path / "val_predictions.jpg")
         log.info("Curves:      %s", run.path / "curves.png")
@@ -155,4 +156,16 @@ def check_settings(config: TrainConfig) -> int:
 
 
 def _check_model(config: TrainConfig) -> None:
-    building.build_module(config, building.build_model(config, ["first", "second"]))
+    detector = building.build_model(config, ["first", "second"])
+    if config.weights and Path(config.weights).exists():  # a resumed run no longer needs the file
+        transfer(load_weights(config.weights), detector)
+    building.build_module(config, detector)
+    if not any("." in str(target_of(part)) for part in vars(config.model).values() if isinstance(part, str | dict)):
+        return
+    try:
+        with torch.no_grad():
+            detector.eval()(torch.zeros(1, 3, config.data.image_size, config.data.image_size))
+    except RuntimeError as error:
+        raise UserError(
+            f"The model fails with your own part in it; see docs/extending.md for the shapes. {error}"
+        ) from error

@@ -87,7 +87,7 @@ class Validation:
         save_picture(gallery(self.data.scored_split, found, self.data.names), folder / "worst_images.jpg")
 
     def _coco_results(self) -> list[dict[str, Any]]:
-        """With the dataset's own ids. Classes that only the model knows have none, and are left out."""
+        """With the dataset's own ids."""
         split, rows, category_ids = (
             self.data.scored_split,
             self.rows,
@@ -99,7 +99,6 @@ class Validation:
         return [
             {"image_id": image_ids[image], "category_id": category_ids[label], "bbox": box, "score": score}
             for image, label, box, score in zip(images, labels, boxes, scores, strict=True)
-            if category_ids[label] is not None
         ]
 
 

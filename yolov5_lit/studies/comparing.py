@@ -3,7 +3,7 @@
 import json
 import logging
 import zlib
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 from yolov5_lit.config.building import TRUST_CONFIG, build_data
 from yolov5_lit.config.schema import TrainConfig, ValConfig
 from yolov5_lit.files import write_json
-from yolov5_lit.inference.predictor import Predictor, prediction_nms
+from yolov5_lit.inference.predictor import Predictor
 from yolov5_lit.models.cost import count_gflops, count_parameters, median_milliseconds
+from yolov5_lit.ops.nms import NMS
 from yolov5_lit.running.validation import Validation
 from yolov5_lit.studies.results import RunResult
 from yolov5_lit.training.run_folder import RunFolder
@@ -78,7 +79,7 @@ def _measure(weights: Path, split_name: str, config: TrainConfig) -> dict[str, A
 
     predictor = Predictor(
         weights,
-        nms=replace(prediction_nms(), kind=config.nms.kind, agnostic=config.nms.agnostic),
+        nms=NMS.for_prediction(kind=config.nms.kind, agnostic=config.nms.agnostic),
         letterbox=config.letterbox,
         device=str(validation.trainer.strategy.root_device),
         precision=validation.trainer.precision,

@@ -99,9 +99,19 @@ def _method(baseline: str, margin: float) -> str:
 
 
 def _section(dataset: str, variants: pd.DataFrame, runs: pd.DataFrame) -> _Section:
-    protocols = [phrase for phrase in runs["compared_on"].dropna().unique() if phrase]
+    protocols = _protocols(runs)
+    rows = [_Row(variant.verdict, _cells(variant)) for variant in variants.itertuples()]
+    return _Section(dataset, "; ".join(protocols), rows, cautions(variants, runs))
+
+
+def _protocols(runs: pd.DataFrame) -> list[str]:
+    return [phrase for phrase in runs["compared_on"].dropna().unique() if phrase]
+
+
+def cautions(variants: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
+    """What a reader of one dataset's table must know."""
     notes = []
-    if len(protocols) > 1:
+    if len(_protocols(runs)) > 1:
         notes.append("The runs were not all scored the same way, so the differences may mislead. See runs.csv.")
     for (variant, status), own in runs[runs["status"] != "finished"].groupby(["variant", "status"], sort=False):
         seeds = ", ".join(map(str, own["seed"]))
@@ -112,10 +122,12 @@ def _section(dataset: str, variants: pd.DataFrame, runs: pd.DataFrame) -> _Secti
     if (spreads == "own").any():
         names = ", ".join(variants["variant"][spreads == "own"])
         notes.append(f"Judged on their own spread, not a pooled one: {names}.")
-    if (spreads == "none").any():
-        notes.append(f"The same difference in every seed: {', '.join(variants['variant'][spreads == 'none'])}.")
-    rows = [_Row(variant.verdict, _cells(variant)) for variant in variants.itertuples()]
-    return _Section(dataset, "; ".join(protocols), rows, notes)
+    if (identical := (spreads == "none") & (variants["difference"] == 0)).any():
+        names = ", ".join(variants["variant"][identical])
+        notes.append(f"Exactly the baseline's score in every seed, so they may have changed nothing at all: {names}.")
+    if (constant := (spreads == "none") & ~identical).any():
+        notes.append(f"The same difference in every seed: {', '.join(variants['variant'][constant])}.")
+    return notes
 
 
 def _cells(variant: Any) -> tuple[str, ...]:

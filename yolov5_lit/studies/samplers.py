@@ -1,13 +1,13 @@
 """A search space, and the two ways of drawing from it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from yolov5_lit.errors import UserError, did_you_mean
@@ -25,8 +25,8 @@ class _Range(msgspec.Struct, forbid_unknown_fields=True):
     log: bool = False
 
 
-def read_space(path: Path, recipe: Collection[str]) -> Space:
-    """Each key is a setting of the recipe, with `{low, high, log}` or a list of choices."""
+def read_space(path: Path, recipe: Mapping[str, Any]) -> Space:
+    """Each key is a setting of the recipe, with `{low, high, log}` or a list of choices. `recipe` has their types."""
     entries = read_yaml(path)
     if not isinstance(entries, dict) or not entries:
         raise UserError(f"{path} must hold lines such as `lr0: {{low: 0.001, high: 0.1, log: true}}`.")
@@ -40,7 +40,12 @@ def read_space(path: Path, recipe: Collection[str]) -> Space:
                 space[name] = CategoricalDistribution(entry)
             else:
                 bounds = msgspec.convert(entry, _Range, strict=False)  # YAML takes 1e-3 for text
-                space[name] = FloatDistribution(bounds.low, bounds.high, log=bounds.log)
+                is_whole = recipe[name] in (int, int | None)
+                space[name] = (
+                    IntDistribution(round(bounds.low), round(bounds.high), log=bounds.log)
+                    if is_whole
+                    else FloatDistribution(bounds.low, bounds.high, log=bounds.log)
+                )
         except (msgspec.ValidationError, ValueError) as error:
             raise UserError(f"{path}: {name}: {error}") from error
     return space
@@ -51,6 +56,8 @@ def nearest_in(space: Space, values: Mapping[str, Any]) -> dict[str, Any]:
     for name, distribution in space.items():
         if isinstance(distribution, FloatDistribution):
             nearest[name] = min(max(values[name] or 0, distribution.low), distribution.high)
+        elif isinstance(distribution, IntDistribution):
+            nearest[name] = min(max(round(values[name] or 0), distribution.low), distribution.high)
         elif isinstance(distribution, CategoricalDistribution):
             nearest[name] = values[name] if values[name] in distribution.choices else distribution.choices[0]
     return nearest
@@ -78,7 +85,7 @@ class EvolutionSampler(optuna.samplers.RandomSampler):
         mutates[self.random.integers(len(mutates))] |= not mutates.any()  # a copy would waste a run
         child = dict(parent)
         for (name, distribution), is_mutated in zip(self.space.items(), mutates, strict=True):
-            if is_mutated and isinstance(distribution, FloatDistribution):
+            if is_mutated and isinstance(distribution, FloatDistribution | IntDistribution):
                 start = parent[name] or distribution.high / 20  # no factor would move a 0
                 child[name] = start * float(np.clip(self.random.normal(1, _MUTATION_SIGMA), 0.3, 3))
             elif is_mutated and self.random.random() < _MUTATION_SIGMA:

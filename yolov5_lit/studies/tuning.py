@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import optuna
 import yaml
@@ -51,7 +51,7 @@ class Search:
     def __init__(self, overrides: Sequence[Override]) -> None:
         given, overrides = take(overrides, *(each.name for each in fields(SearchSettings)))
         self.settings, self.config = typed(given, SearchSettings), compose_training(overrides)
-        self.space = read_space(Path(self.settings.space).expanduser(), asdict(self.config.hyp))
+        self.space = read_space(Path(self.settings.space).expanduser(), get_type_hints(Recipe))
         _check(self.config, self.space)
         subject = {"settings": identity(self.config), "space": repr(self.space)}
         wanted = self.settings.output_dir
@@ -76,7 +76,9 @@ class Search:
                 self.study.enqueue_trial(nearest_in(self.space, asdict(self.config.hyp)))  # the recipe to beat
                 self.study.set_user_attr("subject", subject)
             elif self.study.user_attrs["subject"] != subject:
-                raise UserError(f"{self.folder} holds a search with other settings or another space.")
+                raise UserError(
+                    f"{self.folder} holds a search with other settings or another space. Choose another output_dir."
+                )
 
     def run(self) -> Path:
         """Returns the best recipe's file."""
@@ -87,7 +89,7 @@ class Search:
                 self._train(trial)
             finally:
                 claim.release()
-            self._write_results()
+                self._write_results()
         if not self._write_results():
             raise RunFailedError("No trial has finished, so there is no best recipe yet.")
         return self.folder / "best.yaml"
@@ -126,7 +128,7 @@ class Search:
     def _train(self, trial: optuna.Trial) -> None:
         config = replace(self.config, hyp=typed(asdict(self.config.hyp) | trial.params, Recipe))
         run = plan_run(config, self.folder / f"trial-{trial.number:04}", self.folder.resolve().name)
-        log.info("\nTrial %d of %d", trial.number + 1, self.settings.trials)
+        log.info("\nTrial %d/%d", trial.number, self.settings.trials - 1)
         try:
             if run.status != "finished":
                 Training(stored_config(run), run, [_Pruning(trial, config.score)]).run()

@@ -20,7 +20,7 @@ from yolov5_lit.data.dataset import Split
 from yolov5_lit.data.image_store import ImageStore
 from yolov5_lit.data.readers import open_dataset
 from yolov5_lit.data.samplers import EvaluationSampler, TrainingSampler, image_weights
-from yolov5_lit.data.selection import in_classes_of_model, training_images
+from yolov5_lit.data.selection import known_to_model, training_images
 from yolov5_lit.errors import UserError, require_choice, require_range
 from yolov5_lit.ops.letterbox import Letterbox
 from yolov5_lit.structures import Batch, GroundTruth
@@ -36,7 +36,7 @@ class DetectionDataModule(LightningDataModule):
     """Opens and checks the dataset at once, so `names` is there for building the model.
 
     The arguments before the `*` are the `data.*` settings; `docs/configuration.md` explains them.
-    `model_names` renumbers the classes for a model that is trained already.
+    With `model_names`, for scoring a trained model, `model_labels` has that model's label for each of `names`.
     """
 
     trainer: Trainer
@@ -87,7 +87,10 @@ class DetectionDataModule(LightningDataModule):
         dataset = open_dataset(location, names=names, image_sets=image_sets, skip_faulty=skip_faulty)
         dataset = dataset.with_classes(classes) if classes else dataset
         dataset = dataset.as_single_class() if single_class else dataset
-        self.dataset = in_classes_of_model(dataset, model_names) if model_names else dataset
+        self.dataset = dataset
+        self.model_labels: list[int] | None = None
+        if model_names:
+            self.dataset, self.model_labels = known_to_model(dataset, model_names)
         self.names, self.notes = self.dataset.names, list(self.dataset.notes)
         self.class_weights = np.ones(len(self.names))
         self._sampler: TrainingSampler | None = None

@@ -107,7 +107,7 @@ class DetectionModule(LightningModule):
         )
 
     def setup(self, stage: str) -> None:
-        if self.data is None or tuple(self.data.names) != self.detector.names:
+        if self.data is None or (self.data.model_labels is None and tuple(self.data.names) != self.detector.names):
             raise UserError("Give the Trainer a datamodule whose `names` are the detector's.")
         self.detector.check_image_size(self.data.image_size)
         self.data.stride = self.detector.stride
@@ -208,7 +208,7 @@ class DetectionModule(LightningModule):
         is_broken |= bool(self._bad_losses >= min(_MOST_BAD_LOSSES, self.trainer.num_training_batches))
         if self.trainer.strategy.reduce_boolean_decision(is_broken, all=False):
             raise RunFailedError(
-                f"The loss stopped being finite in epoch {self.current_epoch + 1}. The checkpoint is from before. "
+                f"The loss stopped being finite in epoch {self.current_epoch}. The checkpoint is from before. "
                 "Try a lower hyp.lr0, or trainer.precision=32-true."
             )
 
@@ -246,7 +246,7 @@ class DetectionModule(LightningModule):
         assert batch.placements is not None
         detector, metric, losses = self._validation
         output = detector(batch.images)
-        metric.update(detector.detect(output, self.nms, batch.placements), batch.indices)
+        metric.update(detector.detect(output, self.nms, batch.placements, self.data.model_labels), batch.indices)
         if self.loss is not None:
             losses.add(self.loss(output, batch.targets).terms, weight=int((batch.indices >= 0).sum()))
 

@@ -97,7 +97,8 @@ class RunRecorder(Checkpoint):
         self._write_results(trainer, module)
         losses = "  ".join(f"{name} {row[f'train/{name}_loss']:.4f}" for name in module.losses.sums)
         scores = f"  AP {row['val/map']:.3f}  AP50 {row['val/map50']:.3f}" if merit is not None else ""
-        log.info("epoch %d/%d  %s%s  %.1f s", len(self.history), trainer.max_epochs, losses, scores, self.seconds[-1])
+        last = (trainer.max_epochs or 1) - 1  # counted from 0, as in `metrics.csv` and the plots
+        log.info("epoch %d/%d  %s%s  %.1f s", row["epoch"], last, losses, scores, self.seconds[-1])
         self._stop_if_out_of_patience(trainer)
 
     def finish(self, module: Any) -> None:

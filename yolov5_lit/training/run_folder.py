@@ -80,6 +80,9 @@ class RunFolder:
         self.checkpoint, self.best_weights = path / "last.ckpt", path / "best.safetensors"
         self.history, self.scores = path / "metrics.csv", path / "metrics.json"
 
+    def __repr__(self) -> str:
+        return f"RunFolder({str(self.path)!r})"
+
     @property
     def exists(self) -> bool:
         return self.config.is_file()

@@ -72,13 +72,13 @@ class Weights:
         return cls(spec, names, image_size, state)
 
 
-def save_weights(weights: Weights, path: Path) -> None:
+def save_weights(weights: Weights, path: str | Path) -> None:
     content = memoryview(safetensors.torch.save(weights.state, weights.metadata()))
     # The library orders the metadata at random. With it sorted, equal weights give equal files.
     header_end = 8 + int.from_bytes(content[:8], "little")
     header = json.dumps(json.loads(bytes(content[8:header_end])), sort_keys=True, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
-    with replacing(path) as file:
+    with replacing(Path(path)) as file:
         file.writelines([len(header).to_bytes(8, "little"), header, content[header_end:]])
 
 

@@ -43,7 +43,11 @@ def transfer(weights: Weights, detector: Detector) -> str:
             "Leave out model= to take the model from the file."
         )
     layers = sorted({".".join(name.split(".")[:3]) for name in wanted if name not in kept})
-    kept_text = f"all but {len(wanted) - len(kept)} tensors, in {', '.join(layers)}" if layers else "every layer"
+    kept_text = (
+        f"all but {len(wanted) - len(kept)} tensors, in {', '.join(layers)}"
+        if layers
+        else "every layer of the new model"
+    )
     if len(shared) == len(detector.names):
         return f"kept {kept_text}, with the outputs of all {len(shared)} classes"
     return (

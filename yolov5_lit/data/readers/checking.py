@@ -50,6 +50,9 @@ def _check_declared_sizes(draft: Draft, facts: np.ndarray, trusted: bool) -> Non
     declared, sizes = np.asarray(draft.declared_sizes).reshape(-1, 2), facts["size"]
     differs = (declared > 0).all(1) & (sizes > 0).all(1) & (declared != sizes).any(1)
     unrotated = facts["sideways"] & (declared == sizes[:, ::-1]).all(1)
+    if len(doubtful := np.flatnonzero(differs & ~unrotated)) and not trusted:
+        what = "Labels that give another size than their image's, taken as written (wrong if it was resized since)"
+        draft.report.count(what, draft.label_files[doubtful[0]], len(doubtful))
     for image in np.flatnonzero(differs & (unrotated | trusted)).tolist():
         given, actual = ("{:g}x{:g}".format(*size[image]) for size in (declared, sizes))
         fault = f"{draft.label_files[image]}: gives {given} as the size of {draft.paths[image]}, which is {actual}"

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from yolov5_lit.data.readers.disk import Disk
 from yolov5_lit.data.readers.draft import Draft, Reading, class_name
+from yolov5_lit.data.readers.locating import split_named
 from yolov5_lit.data.readers.report import FileFaultError, Report
 from yolov5_lit.data.readers.yolo_labels import LabelFinder, read_label_file
 from yolov5_lit.data.readers.yolo_layout import described_images, discovered_images, find_description, read_description
 from yolov5_lit.data.readers.yolo_names import described_count, described_names, names_beside
+from yolov5_lit.errors import did_you_mean
 
 
 def read_yolo(disk: Disk, report: Report, location: str, given_names: Sequence[str]) -> Reading:
@@ -18,6 +20,10 @@ def read_yolo(disk: Disk, report: Report, location: str, given_names: Sequence[s
     root = location if is_folder else os.path.dirname(location)
     description = (find_description(disk, root) if is_folder else location) or ""
     entries = read_description(disk, description) if description else {}
+
+    for key in entries.keys() - {"names", "nc", "path"}:
+        if not split_named(key) and (hint := did_you_mean(key, ["train", "val", "valid"])):
+            report.note(f"`{key}` in {os.path.basename(description)} is ignored.{hint}")
 
     finder = LabelFinder(disk)
     images = described_images(disk, report, description, entries) or discovered_images(disk, report, root, finder)
@@ -35,6 +41,10 @@ def read_yolo(disk: Disk, report: Report, location: str, given_names: Sequence[s
             if file:
                 read_label_file(disk, draft, image, class_count, has_keypoints="kpt_shape" in entries)
 
+    if {length for draft in drafts.values() for length in draft.polygon_lengths} == {3}:
+        report.note(
+            "Every row has 7 values, and is read as a triangle. If it is a box and two more columns, remove those."
+        )
     if not names:
         class_count = class_count or 1 + max(max(draft.labels, default=0) for draft in drafts.values())
         names = [str(index) for index in range(class_count)]

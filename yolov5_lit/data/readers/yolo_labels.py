@@ -42,7 +42,7 @@ class LabelFinder:
         for folder, image_folders in self.label_folders.items():
             files = self._disk.listing(folder).by_stem(".txt")
             used = {file for images in image_folders for file in self._labels[images.path].values()}
-            unused = {name: file for name, file in files.items() if file not in used and not split_named(name)}
+            unused = {name: file for name, file in files.items() if file not in used and not _is_a_list(name)}
             count_orphans(report, unused, image_folders)
 
     def _match(self, images: Listing, label_folder: str) -> dict[str, str]:
@@ -50,8 +50,11 @@ class LabelFinder:
             files = self._disk.listing(label_folder).by_stem(".txt")
             self._spellings[label_folder] = {folded(name): file for name, file in files.items()} | files
         spellings = self._spellings[label_folder]
-        stems = map(stem, images.images if spellings else [])
-        matches = ((name, spellings.get(name) or spellings.get(folded(name))) for name in stems)
+        matches = (
+            # Some tools write `a.jpg.txt`.
+            (name := stem(image), spellings.get(name) or spellings.get(folded(name)) or spellings.get(image))
+            for image in (images.images if spellings else [])
+        )
         return {name: file for name, file in matches if file}
 
     def _candidates(self, image_folder: str) -> Iterator[str]:
@@ -70,6 +73,11 @@ class LabelFinder:
                 yield found
         beside = os.path.join(os.path.dirname(image_folder), "labels")
         yield from (os.path.join(beside, parts[-1]), beside)
+
+
+def _is_a_list(name: str) -> bool:
+    """`train.txt` lists images, but `train12.txt` is the label file of one."""
+    return name.isalpha() and split_named(name) is not None
 
 
 def read_label_file(disk: Disk, draft: Draft, image: int, class_count: int | None, has_keypoints: bool) -> None:
@@ -103,7 +111,10 @@ def _parse_row(words: list[str], class_count: int | None) -> tuple[int, tuple[fl
     if not label.is_integer() or label < 0:
         raise ValueError(f"the class id {quoted(words[0])} is not a whole number from 0 up")
     if class_count is not None and label >= class_count:
-        raise ValueError(f"the class id {label:g} is past the {class_count} class names (ids 0 to {class_count - 1})")
+        hint = "; if the ids start at 1, every label is one off" if label == class_count else ""
+        raise ValueError(
+            f"the class id {label:g} is past the {class_count} class names (ids 0 to {class_count - 1}){hint}"
+        )
     if label >= MAX_CLASSES:
         raise ValueError(f"the class id {label:g} is past the limit of {MAX_CLASSES:,} classes")
     if not math.isfinite(sum(values)):

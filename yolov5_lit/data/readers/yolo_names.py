@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from yolov5_lit.data.readers.disk import Disk
+from yolov5_lit.data.readers.disk import Disk, Listing
 from yolov5_lit.data.readers.limits import MAX_CLASSES, MAX_LABEL_BYTES
 from yolov5_lit.data.readers.locating import Locator
 from yolov5_lit.data.readers.report import FileFaultError, quoted
@@ -48,19 +48,30 @@ def described_count(file: str, entries: dict[str, Any]) -> int | None:
 
 
 def names_beside(disk: Disk, folders: Iterable[str]) -> list[str]:
-    """The names in the first classes.txt, *.names or Label Studio notes.json of those folders."""
-    for listing in map(disk.listing, folders):
-        for name in listing.with_suffix("classes.txt", ".names", ".labels"):
-            if name.lower() == "classes.txt" or not name.lower().endswith(".txt"):
-                return _read_names(disk, listing.join(name))
-        if "notes.json" in listing.files:
-            file = listing.join("notes.json")
-            try:
-                notes = msgspec.json.decode(disk.read_text(file, MAX_LABEL_BYTES), type=_LabelStudioNotes)
-            except (msgspec.DecodeError, RecursionError) as error:
-                raise FileFaultError(f"{file}: not Label Studio's list of categories: {error}") from error
-            return _in_id_order(file, [(category.id, category.name) for category in notes.categories])
-    return []
+    """The names that those folders' own files give. One list may go on where another ends, but not contradict it."""
+    found = [(folder, names) for folder in folders if (names := _names_in(disk, disk.listing(folder)))]
+    longest_folder, longest = max(found, key=lambda pair: len(pair[1]), default=("", []))
+    for folder, names in found:
+        if names != longest[: len(names)]:
+            raise FileFaultError(
+                f"{folder}: its class names differ from those in {longest_folder}, so the ids would too"
+            )
+    return longest
+
+
+def _names_in(disk: Disk, listing: Listing) -> list[str]:
+    """From the first classes.txt, *.names or Label Studio notes.json."""
+    for name in listing.with_suffix("classes.txt", ".names", ".labels"):
+        if name.lower() == "classes.txt" or not name.lower().endswith(".txt"):
+            return _read_names(disk, listing.join(name))
+    if "notes.json" not in listing.files:
+        return []
+    file = listing.join("notes.json")
+    try:
+        notes = msgspec.json.decode(disk.read_text(file, MAX_LABEL_BYTES), type=_LabelStudioNotes)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise FileFaultError(f"{file}: not Label Studio's list of categories: {error}") from error
+    return _in_id_order(file, [(category.id, category.name) for category in notes.categories])
 
 
 def _read_names(disk: Disk, file: str) -> list[str]:
