@@ -1,6 +1,7 @@
 """The command line as people use it, and misuse it."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from tests.helpers import NAMES, cli, read_json, run_process
+from tests.helpers import NAMES, cli, command, read_json, run_process
 from yolov5_lit import NMS, Predictor, compose, load_weights
 from yolov5_lit.cli.help import COMMANDS
 from yolov5_lit.config.sources import CONF
@@ -180,7 +181,8 @@ def test_paths_and_names_in_other_scripts_and_with_hydras_own_signs(tiny):
     (data / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [猫, '$a$ [b]', '=1+1']\n")
     assert cli("train", *tiny, f"data.path={data}", "data.classes=[猫]", "output_dir=résultat 1") == 0
     assert list(read_json(Path("résultat 1/metrics.json"))["per_class"]) == ["猫"]
-    assert cli("inspect", f"data.path={data}", "data.image_size=64") == 0
+    printed = run_process(command("inspect", f"data.path={data}"), env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "\\u732b" in printed and "$a$ [b]" in printed
 
 
 def test_nothing_is_overwritten(tiny, trained, capsys):

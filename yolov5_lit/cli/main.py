@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from yolov5_lit.errors import RunFailedError, UserError, did_you_mean
 
 
 def main(words: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name that the terminal lacks must not end a run
     try:
         _dispatch(list(sys.argv[1:] if words is None else words))
     except UserError as error:
