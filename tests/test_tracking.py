@@ -130,7 +130,7 @@ def test_a_failure_of_wandb_never_costs_the_run(tiny, monkeypatch, capsys, broke
 
 
 def test_the_sweep_files_command_trains_as_an_agent_expands_it(tiny):
-    sweep = yaml.safe_load((CONF / "wandb/sweep.yaml").read_text())
+    sweep = yaml.safe_load((CONF / "wandb_sweep.yaml").read_text())
     drawn = {name: space.get("max") or space["values"][-1] for name, space in sweep["parameters"].items()}
     macros = {"${env}": ["/usr/bin/env"], "${interpreter}": [sys.executable]}
     macros["${args_no_hyphens}"] = [f"{name}={value}" for name, value in drawn.items()]
