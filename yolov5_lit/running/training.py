@@ -28,6 +28,7 @@ from yolov5_lit.training.provenance import provenance
 from yolov5_lit.training.recorder import RunRecorder
 from yolov5_lit.training.run_folder import RunFolder, locked, new_folder, require_unused
 from yolov5_lit.training.tracking import WandbRun, tracked
+from yolov5_lit.weights.format import Weights
 from yolov5_lit.weights.loading import load_weights
 from yolov5_lit.weights.transfer import transfer
 
@@ -46,18 +47,19 @@ class Training:
         self.trainer = build_trainer(config.trainer, [*callbacks, self.recorder, *[RunProgress()] * shows_progress])
         if self.trainer.is_global_zero and run is None and config.output_dir:
             require_unused(Path(config.output_dir).expanduser())
-        _check_model(config)  # before a large dataset is read
+        self.resumes = run is not None and run.checkpoint.exists()
+        weights = load_weights(config.weights) if config.weights and not self.resumes else None
+        _check_model(config, weights)  # before a large dataset is read
 
         self.data = data = building.build_data(config)
         data.check_processes(self.trainer.world_size)
         self.fingerprint = data.fingerprint()
-        self.resumes = run is not None and run.checkpoint.exists()
         if run is not None and self.resumes:
             run.require_same_data(self.fingerprint)
 
         detector = building.build_model(config, data.names)
         data.stride = detector.stride
-        self.kept = transfer(load_weights(config.weights), detector) if config.weights and not self.resumes else None
+        self.kept = transfer(weights, detector) if weights else None
         self.module = building.build_module(config, detector)
         self.recorder.protocol = building.protocol(config, data, self.trainer)
         self.first_batch = data.sample_batch(_SAMPLE_IMAGES)
@@ -151,14 +153,14 @@ class Training:
 
 def check_settings(config: TrainConfig) -> int:
     """Finds the mistakes that need no data, so that a sweep refuses them before its first job. Gives the processes."""
-    _check_model(config)
+    _check_model(config, load_weights(config.weights) if config.weights else None)
     return build_trainer(config.trainer, []).world_size
 
 
-def _check_model(config: TrainConfig) -> None:
+def _check_model(config: TrainConfig, weights: Weights | None) -> None:
     detector = building.build_model(config, ["first", "second"])
-    if config.weights and Path(config.weights).exists():  # a resumed run no longer needs the file
-        transfer(load_weights(config.weights), detector)
+    if weights:
+        transfer(weights, detector)
     building.build_module(config, detector)
     if not any("." in str(target_of(part)) for part in vars(config.model).values() if isinstance(part, str | dict)):
         return
