@@ -162,6 +162,15 @@ def test_mixup_blends_two_mosaics_and_keeps_both_sets_of_labels(boxed):
     assert 0.3 < (np.median(mixed.image[only_in_first][:, 2]) - 114) / (255 - 114) < 0.7
 
 
+@pytest.mark.parametrize("gains", [(1.015, 1.7, 0.6), (0.985, 0.3, 1.4), (1.4, 1, 1), (1.9, 1, 1)])
+def test_colour_gains_equal_a_lookup_table(gains):
+    image = np.random.default_rng(0).integers(0, 256, (200, 200, 3), dtype=np.uint8)
+    hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV) * np.array(gains)
+    hsv[..., 0] %= 180
+    expected = cv2.cvtColor(hsv.clip(max=255).astype(np.uint8), cv2.COLOR_HSV2RGB)
+    assert np.abs(with_hsv_gains(image, np.array(gains)).astype(int) - expected).mean() < 0.25
+
+
 def test_hue_wraps_while_value_clips():
     blue = np.uint8([[[0, 0, 200]]])  # hue 120 of 180
     assert with_hsv_gains(blue, np.array([1.5, 1, 2])).tolist() == [[[255, 0, 0]]]

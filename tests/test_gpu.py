@@ -19,6 +19,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
         (["trainer.precision=32-true"], "32-true"),
         (["trainer.precision=bf16-mixed"], "bf16-mixed"),
         (["trainer.precision=16-mixed"], "16-mixed"),
+        (["trainer.precision=bf16-mixed", "data.render_on_device=true"], "bf16-mixed"),
         (["trainer.precision=32-true", "hyp.multi_scale=true", "trainer.benchmark=false"], "32-true"),
     ],
 )
@@ -83,10 +84,10 @@ def test_fp16_resumes_with_its_loss_scale(tmp_path):
     assert [row["epoch"] for row in read_csv(tmp_path / "metrics.csv")] == ["0", "1"]
 
 
-@pytest.mark.parametrize("kind", ["greedy", "merge", "diou", "soft"])
-def test_scores_agree_with_the_cpu(trained, tmp_path, kind):
+@pytest.mark.parametrize("nms", ["kind=greedy", "kind=merge", "kind=diou", "kind=soft", "whole_batch=true"])
+def test_scores_agree_with_the_cpu(trained, tmp_path, nms):
     for device in ("cpu", "gpu"):
-        settings = [f"trainer.accelerator={device}", "trainer.precision=32-true", f"nms.kind={kind}"]
+        settings = [f"trainer.accelerator={device}", "trainer.precision=32-true", f"nms.{nms}"]
         assert cli("val", f"weights={trained}/best.safetensors", *settings, f"output_dir={tmp_path / device}") == 0
     on_cpu, on_gpu = (read_json(tmp_path / device / "metrics.json")["map"] for device in ("cpu", "gpu"))
     assert on_cpu > 0.05

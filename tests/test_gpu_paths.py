@@ -1,12 +1,18 @@
 """The code that only a GPU runs by default, run here without one."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.utilities import move_data_to_device
 
-from tests.helpers import tiny_detector
-from yolov5_lit import DetectionDataModule, DetectionModule, Optimisation
+from tests.helpers import cli, read_csv, tiny_detector
+from yolov5_lit import Augmentation, DetectionDataModule, DetectionModule, Optimisation, compose, hardware
+from yolov5_lit.errors import UserError
+from yolov5_lit.files import read_yaml
 from yolov5_lit.structures import Targets
 from yolov5_lit.training.compiling import LossStep
 
@@ -63,3 +69,55 @@ def test_the_compiled_step_equals_the_eager_one_for_any_number_of_targets(shapes
     for count in (len(batch.targets.labels), 1, 0):
         targets = Targets(*(values[:count] for values in batch.targets))
         torch.testing.assert_close(compiled(batch.images, targets), eager(batch.images, targets), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"degrees": 30, "shear": 5, "perspective": 0.0005, "flipud": 0.5},
+        {"mosaic": 0.5, "mixup": 0.5, "copy_paste": 0.5},
+        {"albumentations": [{"_target_": "ToGray", "p": 0.5}]},
+        {"albumentations": [{"_target_": "Transpose", "p": 0.5}]},
+    ],
+)
+def test_the_device_renders_what_a_worker_would(shapes, changes):
+    data = DetectionDataModule(str(shapes), 96, augmentation=Augmentation(**changes))
+    batches, sampler = data._training_source(cache=False, batch_size=16, epochs=1)
+    request = next(iter(sampler))
+    expected, unrendered = batches[request], replace(batches, render_on_device=True)[request]
+    batch = data.on_after_batch_transfer(unrendered, 0)
+    torch.testing.assert_close(batch.targets, expected.targets, atol=0, rtol=0)
+    assert batch.images.dtype == torch.uint8
+    # OpenCV keeps hue in 180 steps and rounds down; the device keeps fractions.
+    assert (batch.images.float() - expected.images).abs().mean(dim=(1, 2, 3)).max() < 2
+    on_meta = move_data_to_device(unrendered, torch.device("meta"))
+    assert on_meta.images.render().shape == expected.images.shape  # so it reads no value back
+
+
+def test_training_with_rendering_on_the_device(tiny):
+    losses = []
+    for on_device in (False, True):
+        settings = [f"data.render_on_device={on_device}", "data.workers=1", "trainer.precision=32"]
+        assert cli("train", *tiny, *settings, f"output_dir={on_device}") == 0
+        losses.append(float(read_csv(Path(f"{on_device}/metrics.csv"))[-1]["train/box_loss"]))
+    assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.02)
+
+
+def test_the_automatic_batch_size_follows_the_memory(monkeypatch):
+    def chosen(gigabytes, *settings):
+        monkeypatch.setattr(hardware, "memory_bytes", lambda device: gigabytes * 2**30)
+        common = ["data.batch_size=auto", "data.image_size=640", "trainer.precision=32", "trainer.accelerator=cpu"]
+        return compose(*common, *settings).data.batch_size
+
+    assert [chosen(gigabytes) for gigabytes in (4, 8, 16, 80)] == [4, 8, 16, 64]  # about 0.4 GB an image
+    assert chosen(8, "trainer.precision=bf16") > chosen(8) > chosen(8, "hyp.multi_scale=true")
+    with pytest.raises(UserError, match="Not even one image"):
+        chosen(1)
+
+
+def test_a_run_stores_the_number_that_auto_stood_for(tiny):
+    assert cli("train", *tiny, "data.batch_size=auto", "output_dir=run") == 0
+    assert read_yaml(Path("run/config.yaml"))["data"]["batch_size"] == 64
+    assert cli("train", *tiny, "data.batch_size=many") == 2
+    assert cli("ablate", *tiny, "data.batch_size=auto", "variants=[spp]") == 2

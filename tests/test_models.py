@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from tests.helpers import tiny_detector
-from yolov5_lit import ModelSpec, build_detector, compose
+from yolov5_lit import ModelSpec, build_detector, compose, hardware
 from yolov5_lit.blocks.joining import concatenate
 from yolov5_lit.blocks.pooling import SPP, SPPF
 from yolov5_lit.blocks.stems import Focus, conv_stem
+from yolov5_lit.models.acceleration import accelerated
 from yolov5_lit.models.cost import count_parameters
 
 
@@ -76,3 +77,25 @@ def test_variants_start_from_the_baselines_weights_in_unchanged_layers(change):
     assert {"head.convs.p3.weight", "neck.down.p4.conv.weight", "backbone.stages.p5.down.conv.weight"} <= set(common)
     assert all(torch.equal(baseline[name], variant[name]) for name in common)
     assert not any(torch.equal(baseline[name], reseeded[name]) for name in common)
+
+
+@pytest.mark.parametrize("activation", ["silu", "relu", "leaky", "hardswish", "mish"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("32-true", 1e-3), ("bf16-mixed", 0.15)])
+def test_the_accelerated_copy_gives_the_same_outputs(activation, precision, tolerance):
+    torch.manual_seed(0)
+    detector, images = tiny_detector(activation=activation, block="bottleneck_csp"), torch.rand(4, 3, 64, 96)
+    for _ in range(30):
+        detector(images)
+    cpu = torch.device("cpu")
+    with torch.no_grad(), hardware.autocast(cpu, precision):
+        logits = accelerated(detector, cpu, precision)(images).logits
+    torch.testing.assert_close(logits.float(), detector.eval()(images).logits, atol=tolerance, rtol=0)
+
+
+def test_decoding_leaves_out_only_rows_that_cannot_score_enough():
+    detector = tiny_detector()
+    output = detector(torch.rand(3, 3, 64, 64))
+    everything, few = detector.decode(output), detector.decode(output, 0.01)
+    assert 0 < few.boxes.shape[1] < everything.boxes.shape[1]
+    kept = [each.boxes[each.scores.amax(dim=2) > 0.01] for each in (everything, few)]
+    assert len(kept[0]) and torch.allclose(*kept)

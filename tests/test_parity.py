@@ -48,7 +48,7 @@ def test_forward_pass(shared, official, batch, folded):
         output = detector(batch.images[:1])
     # Ours are ordered by level, cell, anchor; the reference's by level, anchor, cell.
     order = torch.cat([torch.arange(g.start, g.stop).view(-1, g.anchors).T.flatten() for g in output.grids])
-    boxes, scores = detector.decode(output, 0)
+    (boxes,), (scores,) = detector.decode(output)
     expected = np.load(shared / "parity/forward.npz")
     np.testing.assert_allclose(boxes[order], expected["boxes"], atol=5e-3, rtol=0)
     np.testing.assert_allclose(scores[order], expected["scores"], atol=1e-5, rtol=0)

@@ -5,6 +5,7 @@ import os
 import platform
 from pathlib import Path
 
+import psutil
 import torch
 
 from yolov5_lit.errors import UserError, require_choice
@@ -50,6 +51,19 @@ def choose_precision(wanted: str | int, device: torch.device) -> str:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     dtype = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
     return torch.autocast(device.type, dtype=dtype, enabled=dtype is not None)
+
+
+def autocast_is_on(device_type: str) -> bool:
+    return device_type in ("cpu", "cuda") and torch.is_autocast_enabled(device_type)
+
+
+def memory_bytes(device: torch.device) -> int:
+    """All of it, not what is free now, so that every rank and every repeat of a command sees the same."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limit = Path("/sys/fs/cgroup/memory.max")  # a container's
+    text = limit.read_text().strip() if limit.exists() else ""
+    return min(psutil.virtual_memory().total, int(text) if text.isdigit() else 2**63)
 
 
 def loader_workers(device: torch.device, processes: int) -> int:

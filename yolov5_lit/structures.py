@@ -91,6 +91,13 @@ class Matches(NamedTuple):
         return Matches(*(values[kept] for values in self))
 
 
+class Candidates(NamedTuple):
+    """Decoded predictions before NMS. K may be less than N: rows that cannot score enough need not be there."""
+
+    boxes: Tensor  # [B, K, 4]
+    scores: Tensor  # [B, K, C]
+
+
 @dataclass(frozen=True)
 class Detections:
     """What was found in one image, best first."""

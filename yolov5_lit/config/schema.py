@@ -18,14 +18,15 @@ from yolov5_lit.training.scoring import Scoring
 from yolov5_lit.training.tracking import Tracking
 
 
-def _arguments_of(constructor: Callable[..., Any], name: str) -> Any:
+def _arguments_of(constructor: Callable[..., Any], name: str, **types: Any) -> Any:
     """A dataclass of the arguments before the `*`, so that their defaults need not be written again."""
     parameters = inspect.signature(constructor).parameters.values()
-    columns = [(each.name, each.annotation, each.default) for each in parameters if each.kind != each.KEYWORD_ONLY]
+    positional = [each for each in parameters if each.kind != each.KEYWORD_ONLY]
+    columns = [(each.name, types.get(each.name, each.annotation), each.default) for each in positional]
     return make_dataclass(name, columns, namespace={"__module__": __name__})
 
 
-Data: Any = _arguments_of(DetectionDataModule, "Data")
+Data: Any = _arguments_of(DetectionDataModule, "Data", batch_size=int | str)  # `auto` is settled while composing
 
 
 @dataclass
@@ -48,6 +49,8 @@ class ValConfig(Common):
 
     def __post_init__(self) -> None:
         require_choice("split", self.split, ["val", "test", "train"])
+        if self.data.batch_size == "auto":
+            self.data.batch_size = Data.batch_size  # scoring keeps no activations, so there is nothing to fit
 
 
 @dataclass

@@ -7,12 +7,15 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
+from yolov5_lit.config.building import build_model
 from yolov5_lit.config.composing import compose_config, flattened, typed
 from yolov5_lit.config.overrides import Override, as_list, parse, quoted, take
 from yolov5_lit.config.schema import TrainConfig
+from yolov5_lit.config.trainer import build_trainer
 from yolov5_lit.errors import UserError
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import require_trusted
+from yolov5_lit.training.batch_size import LARGEST, fitting_batch_size
 from yolov5_lit.training.datamodule import default_image_size
 from yolov5_lit.training.run_folder import RunFolder
 from yolov5_lit.weights.loading import load_weights, locate_weights
@@ -51,7 +54,18 @@ def compose_training(overrides: Sequence[Override]) -> TrainConfig:
             config.model.anchors = weights.spec.anchors
     if config.data.image_size is None:
         config.data.image_size = image_size
+    if config.data.batch_size == "auto":
+        config.data.batch_size, config.choices["batch_size"] = _fitting_batch_size(config), "auto"
     return config
+
+
+def _fitting_batch_size(config: TrainConfig) -> int:
+    """Settled here, so that the run's config has a number, and resumes with it on any machine."""
+    trainer, detector = build_trainer(config.trainer, []), build_model(config, list(map(str, range(80))))
+    largest_image = int(config.data.image_size * (1.5 if config.hyp.multi_scale else 1))
+    device = trainer.strategy.root_device
+    own = fitting_batch_size(detector, largest_image, device, trainer.precision, trainer.num_devices)
+    return min(own, max(LARGEST // trainer.world_size, 1)) * trainer.world_size
 
 
 def _model_of(weights: str, trust: Sequence[str]) -> str:

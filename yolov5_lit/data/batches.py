@@ -1,12 +1,14 @@
 """Makes whole batches on request. All that a batch depends on travels in its request, so workers hold no state."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from yolov5_lit.data.augment.device import Canvases, prepare
 from yolov5_lit.data.augment.plan import draw_plan
 from yolov5_lit.data.augment.render import Transforms, render
 from yolov5_lit.data.augment.settings import Augmentation
@@ -29,23 +31,35 @@ class EvaluationRequest(NamedTuple):
     is_filler: bool = False
 
 
+@dataclass
 class TrainingBatches(Dataset[Batch]):
-    def __init__(self, store: ImageStore, augmentation: Augmentation, library: Transforms, seed: int) -> None:
-        self.store, self.augmentation, self.library, self.seed = store, augmentation, library, seed
+    store: ImageStore
+    augmentation: Augmentation
+    library: Transforms
+    seed: int
+    render_on_device: bool = False  # a batch's `images` are then `Canvases`
 
     def __getitem__(self, request: TrainingRequest) -> Batch:
         size = request.rectangle or (self.store.longer_side, self.store.longer_side)
         mosaic = 0.0 if request.rectangle else self.augmentation.mosaic_probability(request.epoch, request.epochs)
-        pixels = torch.empty((len(request.images), size[1], size[0], 3), dtype=torch.uint8)
-        boxes, labels = [], []
-        for slot, position, images in zip(pixels.numpy(), request.positions, request.images, strict=True):
+        plans = []
+        for position, images in zip(request.positions, request.images, strict=True):
             random = np.random.default_rng([self.seed, request.epoch, position])
-            plan = draw_plan(random, self.augmentation, images.tolist(), self.store.sizes[images], size, mosaic)
-            sample = render(plan, self.store.split, self.store.pixels, self.library)
-            slot[:] = sample.image
-            boxes.append(sample.boxes)
-            labels.append(sample.labels)
-        return Batch(pixels.permute(0, 3, 1, 2), _targets(boxes, labels), torch.tensor(request.images[:, 0]))
+            plans.append(draw_plan(random, self.augmentation, images.tolist(), self.store.sizes[images], size, mosaic))
+        sources = self.store.split, self.store.pixels, self.library
+        pixels: Any
+        if self.render_on_device:
+            unwarped = [prepare(plan, *sources) for plan in plans]
+            samples, pixels = [each.canvas for each in unwarped], Canvases.of(unwarped, size)
+        else:
+            samples, slots = [], torch.empty((len(plans), size[1], size[0], 3), dtype=torch.uint8)
+            for slot, plan in zip(slots.numpy(), plans, strict=True):
+                sample = render(plan, *sources)
+                slot[:] = sample.image  # while it is still in the processor's cache
+                samples.append(sample._replace(image=slot))
+            pixels = slots.permute(0, 3, 1, 2)
+        targets = _targets([each.boxes for each in samples], [each.labels for each in samples])
+        return Batch(pixels, targets, torch.tensor(request.images[:, 0]))
 
 
 class EvaluationBatches(Dataset[Batch]):

@@ -15,7 +15,7 @@ from yolov5_lit.data.images import fitted_size, read_fitted, resize, to_rgb
 from yolov5_lit.errors import UserError, require_range
 from yolov5_lit.inference.result import Result
 from yolov5_lit.ops.letterbox import Letterbox
-from yolov5_lit.ops.nms import NMS
+from yolov5_lit.ops.nms import NMS, detect
 from yolov5_lit.weights.loading import load_weights
 
 ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -99,7 +99,7 @@ class Predictor:
             batch, placements = self.letterbox.stack(pixels, originals, size)
             with hardware.autocast(self.device, self.precision):
                 output = self.detector(batch.to(self.device))
-            detections = self.detector.detect(output, self.nms, placements.to(self.device))
+            detections = detect(self.detector.decode(output, self.nms.min_score), self.nms, placements.to(self.device))
             for index, found, source in zip(indices, detections, sources, strict=True):
                 boxes, scores, labels = (values.cpu().numpy() for values in (found.boxes, found.scores, found.labels))
                 results[index] = Result(boxes, scores, labels, [self.names[label] for label in labels], source)

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from yolov5_lit.blocks.conv import ConvBlock
 from yolov5_lit.errors import UserError
+from yolov5_lit.hardware import autocast_is_on
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.ops.coders import BoxCoder
-from yolov5_lit.ops.letterbox import to_original
-from yolov5_lit.ops.nms import NMS
-from yolov5_lit.structures import DenseOutput, Detections
+from yolov5_lit.structures import Candidates, DenseOutput
 
 MAX_IMAGE_SIZE = 8192
 
@@ -59,31 +58,22 @@ class Detector(nn.Module):
     def forward(self, images: Tensor) -> DenseOutput:
         """For [B, 3, H, W] RGB images: uint8, or floats in 0..1."""
         if images.dtype == torch.uint8:
-            images = images / 255
+            kind = images.device.type  # going straight to the first layer's type saves a pass over the pixels
+            images = images.to(torch.get_autocast_dtype(kind) if autocast_is_on(kind) else torch.float32).div_(255)
         maps = self.backbone(images.contiguous(memory_format=torch.channels_last))
         return self.head(self.neck([maps[tap] for tap in self.taps]))
 
-    def decode(self, output: DenseOutput, image: int, min_score: float = -1) -> tuple[Tensor, Tensor]:
-        """[K, 4] boxes and [K, C] scores of one image. Rows that cannot exceed `min_score` are not even decoded."""
-        objectness = output.logits[image, :, 4].float().sigmoid()
-        rows = (objectness > min_score).nonzero().squeeze(1)
-        logits = output.logits[image, rows].float()
-        boxes = self.coder.decode(logits[:, :4], output.priors.at(rows))
-        return boxes, objectness[rows, None] * logits[:, 5:].sigmoid()
-
-    def detect(
-        self, output: DenseOutput, nms: NMS, placements: Tensor, classes: list[int] | None = None
-    ) -> list[Detections]:
-        """Each image's detections in its original pixels, given the [B, 6] placements of its letterbox.
-
-        With `classes`, only those are looked for, and a label is a place in that list.
-        """
-        results = []
-        for image, placement in enumerate(placements):
-            boxes, scores = self.decode(output, image, nms.min_score)
-            found = nms(boxes, scores if classes is None else scores[:, classes])
-            results.append(Detections(to_original(found.boxes, placement), found.scores, found.labels))
-        return results
+    def decode(self, output: DenseOutput, min_score: float | None = None) -> Candidates:
+        """Boxes and scores. With `min_score`, most rows that cannot exceed it are not even decoded."""
+        logits, priors = output.logits, output.priors
+        if min_score is not None:
+            objectness = logits[..., 4].float().sigmoid().nan_to_num(0)
+            rows = objectness.topk(int((objectness > min_score).sum(dim=1).max()), sorted=False).indices.sort().values
+            logits, priors = logits[torch.arange(len(rows), device=rows.device)[:, None], rows], priors.at(rows)
+        logits = logits.float()
+        return Candidates(
+            self.coder.decode(logits[..., :4], priors), logits[..., 4:5].sigmoid() * logits[..., 5:].sigmoid()
+        )
 
     def folded(self) -> Detector:
         """A copy for inference only, with each BatchNorm folded into its convolution."""

@@ -55,8 +55,8 @@ class AnchorHead(nn.Module):
 def grid_priors(grids: Sequence[Grid], anchors: Tensor) -> Priors:
     levels = []
     for grid, sizes in zip(grids, anchors, strict=True):
-        index = torch.arange(grid.stop - grid.start, device=anchors.device)
-        cell = index // grid.anchors
-        cells = torch.stack([cell % grid.columns, cell // grid.columns], dim=1).float()
-        levels.append((cells, torch.full_like(cells[:, :1], grid.stride), sizes.repeat(grid.rows * grid.columns, 1)))
+        shape = grid.rows, grid.columns, grid.anchors
+        row, column = (torch.arange(count, device=anchors.device).float() for count in shape[:2])
+        cells = torch.stack([column[:, None].expand(shape), row[:, None, None].expand(shape)], dim=3).reshape(-1, 2)
+        levels.append((cells, torch.full_like(cells[:, :1], grid.stride), sizes.expand(*shape, 2).reshape(-1, 2)))
     return Priors(*(torch.cat(parts) for parts in zip(*levels, strict=True)))

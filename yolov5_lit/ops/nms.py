@@ -9,7 +9,10 @@ from torch import Tensor
 
 from yolov5_lit.errors import require_choice, require_range
 from yolov5_lit.ops.iou import diou, iou
-from yolov5_lit.structures import Detections
+from yolov5_lit.ops.letterbox import to_original
+from yolov5_lit.structures import Candidates, Detections
+
+_IMAGES_A_CALL = 32  # the GPU kernel keeps a bit for each pair of boxes
 
 
 @dataclass
@@ -24,6 +27,7 @@ class NMS:
     max_candidates: int = 30_000
     max_boxes: int = 300
     soft_sigma: float = 0.5
+    whole_batch: bool = False  # one call for all images: for a GPU, which idles between them. A CPU is slower so
 
     def __post_init__(self) -> None:
         require_choice("nms.kind", self.kind, ["greedy", "merge", "diou", "soft"])
@@ -46,12 +50,44 @@ class NMS:
         kept = self._greedy(candidates)
         return self._merged(kept, _best(candidates, self.max_candidates)) if self.kind == "merge" else kept
 
+    def batch(self, candidates: Candidates) -> list[Detections]:
+        """For each image of a batch."""
+        if not self.whole_batch or self.kind != "greedy":
+            return [self(boxes, scores) for boxes, scores in zip(*candidates, strict=True)]
+        groups = zip(*(values.split(_IMAGES_A_CALL) for values in candidates), strict=True)
+        return [found for boxes, scores in groups for found in self.in_one_call(boxes, scores)]
+
+    def in_one_call(self, boxes: Tensor, scores: Tensor) -> list[Detections]:
+        """Greedy NMS on the best few candidates of all images: [B, K, 4] boxes and [B, K, C] scores."""
+        images, _, classes = scores.shape
+        flat, best_labels = (scores.flatten(1), None) if self.multi_label else scores.max(dim=2)
+        top, places = flat.topk(min(4 * self.max_boxes, self.max_candidates, flat.shape[1]))
+        image, rank = (top > self.min_score).nonzero(as_tuple=True)
+        place = places[image, rank]
+        row, labels = (place // classes, place % classes) if best_labels is None else (place, best_labels[image, place])
+        best = Detections(boxes[image, row], top[image, rank], labels)
+        kept = self._survivors(best, image if self.agnostic else image * classes + labels).sort().values
+        offered, counts = (torch.bincount(each, minlength=images).tolist() for each in (image, image[kept]))
+        results = []
+        for index, own in enumerate(kept.split(counts)):
+            has_more = offered[index] == 4 * self.max_boxes and len(own) < self.max_boxes
+            results.append(self(boxes[index], scores[index]) if has_more else best[own[: self.max_boxes]])
+        return results
+
+    def _survivors(self, candidates: Detections, groups: Tensor) -> Tensor:
+        """Their indices, best first. Each of the [K] `groups` is moved to a place of its own, so no two groups meet."""
+        boxes = candidates.boxes.double()  # so that the move rounds nothing
+        if len(boxes):
+            boxes = boxes + groups[:, None] * (boxes.max() - boxes.min() + 1)
+        return torchvision.ops.nms(boxes, candidates.scores.double(), self.iou)
+
     def _candidates(self, boxes: Tensor, scores: Tensor) -> Detections:
-        if self.multi_label:
-            rows, labels = (scores > self.min_score).nonzero(as_tuple=True)
-            return Detections(boxes[rows], scores[rows, labels], labels)
-        best_scores, labels = scores.max(dim=1)
-        return Detections(boxes, best_scores, labels)[best_scores > self.min_score]
+        live = (scores.amax(dim=1) > self.min_score).nonzero().squeeze(1)
+        boxes, scores = boxes[live], scores[live]
+        if not self.multi_label:
+            return Detections(boxes, *scores.max(dim=1))
+        rows, labels = (scores > self.min_score).nonzero(as_tuple=True)
+        return Detections(boxes[rows], scores[rows, labels], labels)
 
     def _rivals(self, labels: Tensor, others: Tensor) -> Tensor:
         """Which boxes may suppress each other."""
@@ -66,10 +102,7 @@ class NMS:
         count = 4 * self.max_boxes
         while True:
             best = _best(candidates, min(count, self.max_candidates))
-            boxes = best.boxes.double()  # so that moving the classes apart rounds nothing
-            if len(best) and not self.agnostic:
-                boxes = boxes + best.labels[:, None] * (boxes.max() - boxes.min() + 1)
-            kept = torchvision.ops.nms(boxes, best.scores.double(), self.iou)
+            kept = self._survivors(best, best.labels * (not self.agnostic))
             if len(kept) >= self.max_boxes or count >= min(len(candidates), self.max_candidates):
                 return best[kept[: self.max_boxes]]
             count *= 4
@@ -109,3 +142,14 @@ def _best(candidates: Detections, count: int) -> Detections:
     if len(candidates) > count:
         candidates = candidates[candidates.scores >= candidates.scores.topk(count, sorted=False).values.min()]
     return candidates[candidates.scores.argsort(descending=True, stable=True)[:count]]
+
+
+def detect(candidates: Candidates, nms: NMS, placements: Tensor, classes: list[int] | None = None) -> list[Detections]:
+    """Each image's detections in its original pixels, given the [B, 6] placements of its letterbox.
+
+    With `classes`, only those are looked for, and a label is a place in that list.
+    """
+    if classes is not None and classes != list(range(candidates.scores.shape[2])):
+        candidates = candidates._replace(scores=candidates.scores[..., classes])
+    found = zip(nms.batch(candidates), placements, strict=True)
+    return [replace(each, boxes=to_original(each.boxes, placement)) for each, placement in found]

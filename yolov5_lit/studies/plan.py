@@ -54,6 +54,11 @@ class StudyPlan:
         for key in overrides.keys() & {"seed", "output_dir"}:
             raise UserError(f"{key} cannot be one of a study's settings. Give seeds=[0,1,2] and output_dir to ablate.")
         config = compose_training(list(overrides.values()))
+        if "batch_size" in config.choices:
+            raise UserError(
+                "data.batch_size=auto could differ between variants, which would spoil the comparison. "
+                f"Give a number: {config.data.batch_size} fits {variant}."
+            )
         config.choices["variant"] = variant
         return config
 

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from yolov5_lit import hardware
 from yolov5_lit.data import generated
+from yolov5_lit.data.augment.device import Canvases
 from yolov5_lit.data.augment.render import Transforms
 from yolov5_lit.data.augment.settings import Augmentation
 from yolov5_lit.data.batches import EvaluationBatches, TrainingBatches
@@ -59,6 +60,7 @@ class DetectionDataModule(LightningDataModule):
         sampling: str = "uniform",
         rect: bool = False,
         score_training_images: bool = False,
+        render_on_device: bool = False,
         *,
         augmentation: Augmentation | None = None,
         letterbox: Letterbox | None = None,
@@ -68,6 +70,8 @@ class DetectionDataModule(LightningDataModule):
         trust: Collection[str] = (),
     ) -> None:
         super().__init__()
+        if not isinstance(batch_size, int):
+            raise UserError(f"data.batch_size is {batch_size!r}, but must be a whole number, or auto in a command.")
         require_range("data.batch_size", batch_size, 1)
         require_range("data.workers", workers or 0, 0, 256)
         require_range("data.fraction", fraction, 1e-9, 1)
@@ -79,6 +83,7 @@ class DetectionDataModule(LightningDataModule):
         self.fraction, self.most_images, self.sampling, self.rect = fraction, most_images, sampling, rect
         self.augmentation, self.letterbox = augmentation or Augmentation(), letterbox or Letterbox()
         self.split, self.score_training_images, self.seed, self.trust = split, score_training_images, seed, trust
+        self.render_on_device = render_on_device
         self.stride = 32  # the model's; `DetectionModule.setup` sets it
 
         location = Path(path).expanduser() if path else generated.generated_dataset()
@@ -156,6 +161,7 @@ class DetectionDataModule(LightningDataModule):
         batches, self._sampler = self._training_source(
             self.cache, self.batch_size, trainer.max_epochs or 1, trainer.global_rank, trainer.world_size
         )
+        batches.render_on_device = self.render_on_device
         # On resume, Lightning starts the workers before it tells the sampler the epoch, or counts the last as done.
         self._sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
         return self._loader(batches, self._sampler)
@@ -183,6 +189,9 @@ class DetectionDataModule(LightningDataModule):
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # or starting an epoch would draw from the model's random numbers
         )
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        return batch._replace(images=batch.images.render()) if isinstance(batch.images, Canvases) else batch
 
     def note_scores(self, per_class: dict[str, float | None]) -> None:
         """Image-weighted sampling shows more of the classes that still score badly."""

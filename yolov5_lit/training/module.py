@@ -18,8 +18,9 @@ from yolov5_lit.errors import RunFailedError, UserError
 from yolov5_lit.evaluation.coco import CocoMetric, Evaluation
 from yolov5_lit.losses.build import build_loss
 from yolov5_lit.losses.compute_loss import LossSettings
+from yolov5_lit.models.acceleration import accelerated
 from yolov5_lit.models.detector import Detector
-from yolov5_lit.ops.nms import NMS
+from yolov5_lit.ops.nms import NMS, detect
 from yolov5_lit.optim.ema import MovingAverage
 from yolov5_lit.optim.freezing import freeze
 from yolov5_lit.optim.optimizers import build_optimizer
@@ -237,7 +238,7 @@ class DetectionModule(LightningModule):
                 distributed.broadcast(buffer, src=0)
         # In a tuple, to keep these out of the checkpoint.
         self._validation = (
-            self.average.model.folded(),
+            accelerated(self.average.model, self.device, self.trainer.precision),
             CocoMetric(self.data.ground_truth, self.max_detections),
             Totals(),
         )
@@ -246,7 +247,8 @@ class DetectionModule(LightningModule):
         assert batch.placements is not None
         detector, metric, losses = self._validation
         output = detector(batch.images)
-        metric.update(detector.detect(output, self.nms, batch.placements, self.data.model_labels), batch.indices)
+        candidates = detector.decode(output, self.nms.min_score)
+        metric.update(detect(candidates, self.nms, batch.placements, self.data.model_labels), batch.indices)
         if self.loss is not None:
             losses.add(self.loss(output, batch.targets).terms, weight=int((batch.indices >= 0).sum()))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from yolov5_lit.data.augment.labels import MIN_SHARE_LEFT, MIN_SIDE
+from yolov5_lit.data.augment.settings import DEFAULT_TRANSFORMS
 from yolov5_lit.data.images import resize
 from yolov5_lit.errors import UserError
 from yolov5_lit.parts import PartSpec, resolve, target_of
@@ -17,6 +18,7 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or the import asks the network f
 import albumentations
 
 _WHERE = "hyp.albumentations"
+_PROBE = Sample(np.zeros((32, 32, 3), np.uint8), np.empty((0, 4)), np.empty(0, np.int64))
 _BUILT_INS = {
     name: value
     for name, value in vars(albumentations).items()
@@ -28,10 +30,18 @@ class LibraryTransforms:
     def __init__(self, specs: Sequence[PartSpec], trust: Collection[str] = ()) -> None:
         transforms = [_build(spec, trust) for spec in specs]
         self.moves_boxes = not all(isinstance(each, albumentations.ImageOnlyTransform) for each in transforms)
+        # These work on an image of any size, so they can be tried on a small one.
+        self.can_be_probed = all(target_of(spec) in DEFAULT_TRANSFORMS for spec in specs)
         box_format = albumentations.BboxParams(
             "pascal_voc", ["labels"], min_visibility=MIN_SHARE_LEFT, min_width=MIN_SIDE, min_height=MIN_SIDE, clip=True
         )
         self.pipeline = albumentations.Compose(transforms, bbox_params=box_format if self.moves_boxes else None)
+
+    def changes(self, seed: int) -> bool:
+        """Whether any transform fires under this seed. A pipeline in which none does hands back its very input."""
+        if not self.can_be_probed:
+            return True
+        return self(_PROBE, seed).image is not _PROBE.image
 
     def __call__(self, sample: Sample, seed: int) -> Sample:
         if not self.pipeline.transforms:

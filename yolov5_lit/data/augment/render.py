@@ -1,6 +1,7 @@
 """Renders a plan. Tiles are copied, not resampled, so each output pixel is interpolated once."""
 
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -12,7 +13,11 @@ from yolov5_lit.ops.letterbox import GREY
 from yolov5_lit.structures import Sample
 
 ImageSource = Callable[[int], np.ndarray]
-Transforms = Callable[[Sample, int], Sample]  # takes a seed
+
+
+class Transforms(Protocol):
+    def __call__(self, sample: Sample, seed: int) -> Sample: ...
+    def changes(self, seed: int) -> bool: ...
 
 
 def render(plan: Plan, split: Split, pixels_of: ImageSource, library: Transforms) -> Sample:
@@ -27,6 +32,17 @@ def render(plan: Plan, split: Split, pixels_of: ImageSource, library: Transforms
 
 
 def _warp(scene: Scene, size: tuple[int, int], pixels_of: ImageSource, copied: Sequence[np.ndarray]) -> np.ndarray:
+    canvas, matrix = lay_out(scene, size, pixels_of, copied)
+    matrix = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)  # OpenCV counts from the middle of a pixel
+    if matrix[2, :2].any():
+        return cv2.warpPerspective(canvas, matrix, size, borderValue=(GREY,) * 3)
+    return cv2.warpAffine(canvas, matrix[:2], size, borderValue=(GREY,) * 3)
+
+
+def lay_out(
+    scene: Scene, size: tuple[int, int], pixels_of: ImageSource, copied: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The canvas, and the [3, 3] matrix that takes it to the output."""
     # Copy-paste takes pixels from the far side of the canvas; otherwise only the part in view need be laid out.
     left, top, right, bottom = (0, 0, *scene.canvas) if copied else _part_in_view(scene, size)
     canvas = np.full((bottom - top, right - left, 3), GREY, np.uint8)
@@ -41,12 +57,7 @@ def _warp(scene: Scene, size: tuple[int, int], pixels_of: ImageSource, copied: S
         for outline in copied:
             cv2.fillPoly(mask, [np.rint(outline - 0.5).astype(np.int32)], (1,))
         cv2.copyTo(cv2.flip(canvas, 1), cv2.flip(mask, 1), canvas)
-
-    # OpenCV counts from the middle of a pixel, boxes from its corner.
-    matrix = translation(-0.5, -0.5) @ scene.matrix @ translation(left + 0.5, top + 0.5)
-    if matrix[2, :2].any():
-        return cv2.warpPerspective(canvas, matrix, size, borderValue=(GREY,) * 3)
-    return cv2.warpAffine(canvas, matrix[:2], size, borderValue=(GREY,) * 3)
+    return canvas, scene.matrix @ translation(left, top)
 
 
 def _part_in_view(scene: Scene, size: tuple[int, int]) -> tuple[int, ...]:
@@ -68,8 +79,9 @@ def with_hsv_gains(image: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Multiplies hue, saturation and value. Hue, which OpenCV counts to 180, wraps round; the others clip."""
     if (gains == 1).all():
         return image
-    table = np.arange(256)[:, None] * gains
-    table[:, 0] %= 180
     hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
-    cv2.LUT(hsv, table.clip(max=255).astype(np.uint8)[None], dst=hsv)
+    if 180 * gains[0] > 255:  # past a byte; below that, OpenCV wraps the hue itself
+        hsv[..., 0], gains = hsv[..., 0] * gains[0] % 180, np.array([1, *gains[1:]])
+    # Six times as quick as a lookup table. The offset makes its rounding a rounding down, as in the reference.
+    cv2.transform(hsv, np.column_stack([np.diag(gains), np.full(3, -0.49)]), dst=hsv)
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from yolov5_lit.errors import require_range
 from yolov5_lit.parts import PartSpec
 
+DEFAULT_TRANSFORMS = ("Blur", "MedianBlur", "ToGray", "CLAHE")
+
 
 @dataclass
 class Augmentation:
@@ -28,7 +30,7 @@ class Augmentation:
     fliplr: float = 0.5
     flipud: float = 0.0
     albumentations: list[PartSpec] = field(
-        default_factory=lambda: [{"_target_": name, "p": 0.01} for name in ("Blur", "MedianBlur", "ToGray", "CLAHE")]
+        default_factory=lambda: [{"_target_": name, "p": 0.01} for name in DEFAULT_TRANSFORMS]
     )
 
     def __post_init__(self) -> None:

@@ -1,0 +1,44 @@
+"""Finds a batch size that fits the memory, by counting what a step keeps for its backward pass."""
+
+import torch
+from torch import Tensor
+
+from yolov5_lit import hardware
+from yolov5_lit.errors import UserError
+from yolov5_lit.models.cost import count_parameters
+from yolov5_lit.models.detector import Detector
+
+LARGEST = 64  # the published recipes step every 64 images, so a larger batch would change the optimisation
+_USABLE_SHARE = 0.8
+_PASSING_FACTOR = 1.5  # for the gradients and workspaces that come and go
+_BYTES_A_PARAMETER = 24  # the weight, its gradient, two moments, its average and that average's folded copy
+_BASE_BYTES = 2**30
+
+
+def bytes_an_image(detector: Detector, image_size: int, precision: str) -> float:
+    """Measured on a CPU in fp32, as the growth from two images to four."""
+
+    def kept(images: int) -> int:
+        storages = {}
+
+        def count(tensor: Tensor) -> Tensor:
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            logits = detector.train()(torch.zeros(images, 3, side, side)).logits
+        return sum(storages.values()) + 3 * logits.nbytes
+
+    side = 2 * detector.stride
+    in_fp32 = (kept(4) - kept(2)) / 2 * (image_size / side) ** 2
+    return _PASSING_FACTOR * in_fp32 * (1 if precision == "32-true" else 0.5)
+
+
+def fitting_batch_size(detector: Detector, image_size: int, device: torch.device, precision: str, ranks: int) -> int:
+    """The largest power of two for one of the `ranks` processes on this machine, up to `LARGEST`."""
+    memory = hardware.memory_bytes(device) / (ranks if device.type == "cpu" else 1)
+    room = _USABLE_SHARE * memory - _BASE_BYTES - _BYTES_A_PARAMETER * count_parameters(detector)
+    fitting = int(room / bytes_an_image(detector, image_size, precision))
+    if fitting < 1:
+        raise UserError(f"Not even one image of {image_size} pixels fits the memory. Lower data.image_size.")
+    return min(2 ** (fitting.bit_length() - 1), LARGEST)
