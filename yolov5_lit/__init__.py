@@ -23,6 +23,7 @@ _HOMES = {
     "compose": "config.training_config",
     "train": "running.jobs",
     "validate": "running.validation",
+    "export_model": "running.exporting",
     "ablate": "studies.ablation",
     "load_study": "studies.ablation",
 }

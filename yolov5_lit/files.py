@@ -52,6 +52,14 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
+def spreadsheet_text(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are left alone."""
+    if not isinstance(value, str):
+        return value
+    line = " ".join(value.split())
+    return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
+
+
 def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> Any:
     """Plain data from a YAML file. `loader=yaml.BaseLoader` keeps every scalar as the text that was typed."""
     if not path.is_file():

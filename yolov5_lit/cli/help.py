@@ -5,8 +5,9 @@ yolov5-lit COMMAND key=value ...
 
   train     train a detector; -m sweeps
   val       score weights, and explain the score
-  predict   find objects in images
-  inspect   check and draw a dataset
+  predict   find objects in images, videos and streams
+  export    write a model for another runtime, and check it
+  inspect   check and draw a dataset, or list a model's layers
   ablate    run a study: does a change help?
   report    compare finished runs
   tune      search hyperparameters
@@ -36,25 +37,44 @@ Scores weights with COCO's metric, and shows where the rest of the AP was lost.
   yolov5-lit val weights=yolov5n.pt data.path=coco split=val trainer.precision=32-true
   yolov5-lit val -m weights=runs/a/best.safetensors data.path=my_set nms.iou=0.5,0.6,0.7
 
-  also  split=test data.image_size nms.* letterbox.* score.max_detections trainer.* trust output_dir
+  weights= may be an exported file, or [a,b] for an ensemble
+  also  split=test tta classes data.image_size nms.* letterbox.* score.max_detections trainer.* trust output_dir
 
 --cfg job prints every setting, and runs nothing.""",
     "predict": """\
-Finds objects in images, and writes them drawn and as JSON.
+Finds objects in images, videos and streams, and writes them drawn and as JSON.
 
   yolov5-lit predict weights=runs/a/best.safetensors source=photo.jpg
-  yolov5-lit predict weights=yolov5n.pt source=photos nms.min_score=0.5
-  yolov5-lit predict weights=yolov5n.pt source='photos/**/*.png' output_dir=found
+  yolov5-lit predict weights=yolov5n.pt source='photos/**/*.png' nms.min_score=0.5 save=[csv,crops]
+  yolov5-lit predict weights=model.onnx source=clip.mp4 classes=[person,car]
+  yolov5-lit predict weights=[a.safetensors,b.safetensors] source=photos tta=true
+  yolov5-lit predict weights=yolov5n.pt source=0                       a camera; or rtsp://..., http://...
 
-  also  data.image_size data.batch_size nms.* letterbox.* device precision trust
+  save=  any of drawn, json, csv, coco, yolo, crops
+  also   data.image_size data.batch_size nms.* letterbox.* device precision trust output_dir
+
+--cfg job prints every setting, and runs nothing.""",
+    "export": """\
+Writes a model for another runtime, and runs it against PyTorch. With data.path it also gives AP before and after.
+
+  yolov5-lit export weights=runs/a/best.safetensors format=onnx
+  yolov5-lit export weights=yolov5n.pt format=onnx dynamic=false with_nms=true nms.min_score=0.4
+  yolov5-lit export weights=runs/a/best.safetensors format=openvino int8=true data.path=my_set
+  yolov5-lit export weights=runs/a/best.safetensors format=safetensors prune=0.3 data.path=my_set
+
+  format=  onnx, openvino, torchscript, pt2, tflite, coreml, tensorrt, safetensors
+  also     data.image_size data.batch_size opset calibration calibration_images trust output_dir
 
 --cfg job prints every setting, and runs nothing.""",
     "inspect": """\
 Counts and checks a dataset, says how well the anchors fit, and draws its boxes and augmented samples.
 It exits with 2 where train would refuse the dataset.
+With model= or weights= and no data, it lists the layers with their shapes, parameters, FLOPs and time.
 
   yolov5-lit inspect data.path=my_set
   yolov5-lit inspect data.path=my_set model=yolov5n hyp=scratch_high data.image_size=320
+  yolov5-lit inspect model=yolov5s ablation=spp
+  yolov5-lit inspect weights=runs/a/best.safetensors
 
 It takes train's settings.""",
     "ablate": """\

@@ -1,37 +1,21 @@
 """The `predict` command."""
 
 import logging
+import signal
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from yolov5_lit.cli.printing import print_config
-from yolov5_lit.config.common import Common
 from yolov5_lit.config.composing import compose_config
-from yolov5_lit.config.overrides import Override
+from yolov5_lit.config.overrides import Override, as_list
+from yolov5_lit.config.prediction import PredictConfig
 from yolov5_lit.errors import UserError
-from yolov5_lit.inference.files import find_images, predict_files
-from yolov5_lit.inference.predictor import BATCH_SIZE, Predictor
-from yolov5_lit.ops.letterbox import Letterbox
-from yolov5_lit.ops.nms import NMS
+from yolov5_lit.inference.predictor import Predictor
+from yolov5_lit.streams.outputs import Outputs, check_kinds
+from yolov5_lit.streams.pipeline import Pipeline
+from yolov5_lit.streams.sources import find_sources
 from yolov5_lit.training.run_folder import output_folder
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Input:
-    image_size: int | None = None  # null: the size that the weights were trained at
-    batch_size: int = BATCH_SIZE
-
-
-@dataclass
-class PredictConfig(Common):
-    source: str | None = None
-    data: Input = field(default_factory=Input)
-    letterbox: Letterbox = field(default_factory=Letterbox)
-    nms: NMS = field(default_factory=NMS.for_prediction)
-    device: str = "auto"
-    precision: str = "auto"
 
 
 def show(overrides: Sequence[Override]) -> None:
@@ -42,7 +26,8 @@ def run(overrides: Sequence[Override]) -> None:
     config = compose_config("predict", PredictConfig, overrides)
     if not config.weights or not config.source:
         raise UserError("predict needs weights= and source=. See yolov5-lit predict --help.")
-    files = find_images(config.source)
+    sources, kinds = find_sources(config.source), as_list(config.save)
+    check_kinds(kinds)
     predictor = Predictor(
         config.weights,
         image_size=config.data.image_size,
@@ -52,10 +37,19 @@ def run(overrides: Sequence[Override]) -> None:
         device=config.device,
         precision=config.precision,
         trust=config.trust,
+        classes=config.classes,
+        tta=config.tta,
     )
     folder = output_folder("predict", config.output_dir)
-    faults = predict_files(predictor, files, folder)
-    if len(faults) < len(files):
-        log.info("%d images, drawn and as predictions.json: %s", len(files) - len(faults), folder)
-    if faults:
-        raise UserError("\n  ".join([f"{len(faults)} of {len(files)} images could not be read:", *faults]))
+    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too leaves whole files
+    with Outputs(folder, kinds, predictor.names, sources) as outputs:
+        pipeline = Pipeline(predictor, outputs)
+        try:
+            pipeline.run(sources)
+        finally:
+            signal.signal(signal.SIGTERM, on_sigterm)
+            if pipeline.images:
+                log.info("Results for %d images or frames: %s", pipeline.images, folder)
+    if faults := sorted(pipeline.faults):
+        heading = [f"{len(faults)} of {len(sources)} files could not be read:"] * (len(sources) > 1)
+        raise UserError("\n  ".join(heading + faults))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from lightning import Trainer
 
-from yolov5_lit.config.schema import TrainConfig, ValConfig
+from yolov5_lit.config.schema import ScoredConfig, TrainConfig
 from yolov5_lit.evaluation.coco import densest_image
 from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.detector import Detector
@@ -48,7 +48,7 @@ def build_module(config: TrainConfig, detector: Detector) -> DetectionModule:
     return module
 
 
-def protocol(config: ValConfig, data: DetectionDataModule, trainer: Trainer) -> dict[str, Any]:
+def protocol(config: ScoredConfig, data: DetectionDataModule, trainer: Trainer) -> dict[str, Any]:
     """All that a score depends on besides the weights."""
     return {
         "split": "train" if data.score_training_images else data.split,
@@ -63,7 +63,7 @@ def protocol(config: ValConfig, data: DetectionDataModule, trainer: Trainer) -> 
     }
 
 
-def log_data(config: ValConfig, data: DetectionDataModule) -> None:
+def log_data(config: ScoredConfig, data: DetectionDataModule) -> None:
     dataset = data.dataset
     splits = ", ".join(f"{name} {len(split):,}" for name, split in dataset.splits.items())
     source = config.data.path or "the built-in generated shapes"

@@ -21,6 +21,7 @@ _PATH_KEYS = (
     "datasets",
     "space",
     "baseline",
+    "calibration",
 )
 _PARSER = OverridesParser.create()
 

@@ -39,13 +39,22 @@ class Recipe(Augmentation, LossSettings, Optimisation):
 
 
 @dataclass
-class ValConfig(Common):
+class ScoredConfig(Common):
+    """What `train` and `val` share."""
+
     data: Data = field(default_factory=Data)
     split: str = "val"
     letterbox: Letterbox = field(default_factory=Letterbox)
     nms: NMS = field(default_factory=NMS)
     score: Scoring = field(default_factory=Scoring)
     trainer: dict[str, Any] = field(default_factory=dict)  # arguments of Lightning's Trainer
+
+
+@dataclass
+class ValConfig(ScoredConfig):
+    weights: Any = None  # a file, or a list of them for an ensemble
+    classes: Any = None  # a list of the model's classes, by name or index, to score alone
+    tta: bool = False  # test-time augmentation
 
     def __post_init__(self) -> None:
         require_choice("split", self.split, ["val", "test", "train"])
@@ -54,7 +63,7 @@ class ValConfig(Common):
 
 
 @dataclass
-class TrainConfig(ValConfig):
+class TrainConfig(ScoredConfig):
     model: ModelSpec = field(default_factory=ModelSpec)
     hyp: Recipe = field(default_factory=Recipe)
     seed: int = 0

@@ -140,7 +140,7 @@ class Dataset:
 
     def with_classes(self, wanted: Sequence[str | int]) -> Dataset:
         """Keeps the objects of some classes, given by name or index, numbered in the order given. All images stay."""
-        kept = list(dict.fromkeys(self._class_index(item) for item in wanted))
+        kept = class_indices(wanted, self.names, "The dataset")
         new_labels = np.full(len(self.names), -1)
         new_labels[kept] = np.arange(len(kept))
         return self._relabelled(new_labels, [self.names[c] for c in kept], [self.category_ids[c] for c in kept])
@@ -148,13 +148,19 @@ class Dataset:
     def as_single_class(self) -> Dataset:
         return self._relabelled(np.zeros(len(self.names), np.int64), [SINGLE_CLASS_NAME], self.category_ids[:1])
 
-    def _class_index(self, item: str | int) -> int:
-        if str(item) in self.names:
-            return self.names.index(str(item))
-        if isinstance(item, int) and 0 <= item < len(self.names):
-            return item
-        raise UserError(f"The dataset has no class '{item}'.{did_you_mean(str(item), self.names)}")
-
     def _relabelled(self, new_labels: np.ndarray, names: Sequence[str], ids: Sequence[int | str]) -> Dataset:
         splits = {name: split.relabelled(new_labels) for name, split in self.splits.items()}
         return replace(self, names=tuple(names), category_ids=tuple(ids), splits=splits)
+
+
+def class_indices(wanted: Sequence[str | int], names: Sequence[str], owner: str) -> list[int]:
+    """Of classes given by name or index, each once."""
+
+    def index(item: str | int) -> int:
+        if str(item) in names:
+            return names.index(str(item))
+        if isinstance(item, int) and 0 <= item < len(names):
+            return item
+        raise UserError(f"{owner} has no class '{item}'.{did_you_mean(str(item), names)}")
+
+    return list(dict.fromkeys(map(index, [wanted] if isinstance(wanted, str | int) else wanted)))

@@ -1,43 +1,37 @@
 """From images to boxes, with neither Lightning nor Hydra."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from pathlib import Path
-from typing import NamedTuple, overload
+from concurrent.futures import ThreadPoolExecutor
+from typing import overload
 
 import numpy as np
 import torch
-from PIL import Image
+from torch import Tensor
 
-from yolov5_lit import hardware
-from yolov5_lit.data.images import fitted_size, read_fitted, resize, to_rgb
+from yolov5_lit.data.dataset import class_indices
 from yolov5_lit.errors import UserError, require_range
-from yolov5_lit.inference.result import Result
+from yolov5_lit.hardware import usable_cores
+from yolov5_lit.inference.inputs import FittedImage, ImageInput, fit
+from yolov5_lit.inference.opening import WeightsFiles, open_network
+from yolov5_lit.inference.result import Result, Results
 from yolov5_lit.ops.letterbox import Letterbox
 from yolov5_lit.ops.nms import NMS, detect
-from yolov5_lit.weights.loading import load_weights
-
-ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray
+from yolov5_lit.ops.tree import WordTree
 
 BATCH_SIZE = 16
 
 
-class FittedImage(NamedTuple):
-    pixels: np.ndarray  # [h, w, 3] with the longer side at the model's image size
-    original_size: tuple[int, int]
-    source: Path | np.ndarray
-
-
 class Predictor:
-    """`Predictor("best.safetensors")("photo.jpg")` gives a `Result`; a list of images gives a list of them.
+    """`Predictor("best.safetensors")("photo.jpg")` gives a `Result`; a list or a stack of images gives `Results`.
 
-    An image is a path, a PIL image or an [H, W, 3] uint8 RGB array.
+    An image is a path, a PIL image, an [H, W, 3] uint8 RGB array, or a [3, H, W] tensor: uint8, or floats in 0..1.
+    `weights` is a weights file, an exported file, or a list of them for an ensemble.
     """
 
     def __init__(
         self,
-        weights: str | Path,
+        weights: WeightsFiles,
         image_size: int | None = None,
         batch_size: int = BATCH_SIZE,
         nms: NMS | None = None,
@@ -45,46 +39,38 @@ class Predictor:
         device: str = "auto",
         precision: str = "auto",
         trust: Collection[str] = (),
+        classes: Sequence[str | int] | None = None,
+        tta: bool = False,
     ) -> None:
         require_range("the batch size", batch_size, 1)
         for value, kind in ((image_size, int), (nms, NMS), (letterbox, Letterbox)):
             if value is not None and not isinstance(value, kind):
                 raise UserError(f"Predictor takes a {kind.__name__}, or None, where it was given {value!r}.")
-        stored = load_weights(weights)
-        self.device = hardware.choose_device(device)
-        self.precision = hardware.choose_precision(precision, self.device)
-        self.detector = stored.detector(trust).folded().to(self.device)
-        self.names, self.batch_size = stored.names, batch_size
-        self.image_size = stored.image_size if image_size is None else image_size
-        self.detector.check_image_size(self.image_size)
-        self.nms, self.letterbox = nms or NMS.for_prediction(), letterbox or Letterbox()
+        self.network = network = open_network(weights, device, precision, tta, trust)
+        self.names, self.device, self.precision = network.names, network.device, network.precision
+        self.image_size, self.letterbox = network.sizing(image_size, letterbox or Letterbox())
+        self.batch_size, self.nms = batch_size, nms or NMS.for_prediction()
+        self.classes = class_indices(classes, self.names, "The model") if classes is not None else None
+        require_range("The number of classes to look for", len(self.names if self.classes is None else self.classes), 1)
+        self._tree = WordTree(network.parents) if network.parents else None
 
     @overload
     def __call__(self, images: ImageInput) -> Result: ...
     @overload
-    def __call__(self, images: list[ImageInput] | tuple[ImageInput, ...]) -> list[Result]: ...
-    def __call__(self, images: ImageInput | list[ImageInput] | tuple[ImageInput, ...]) -> Result | list[Result]:
+    def __call__(self, images: list[ImageInput] | tuple[ImageInput, ...]) -> Results: ...
+    def __call__(self, images: ImageInput | list[ImageInput] | tuple[ImageInput, ...]) -> Result | Results:
+        if isinstance(images, np.ndarray | Tensor) and images.ndim == 4:
+            images = list(images)
         if not isinstance(images, list | tuple):
-            return self([images])[0]
-        results = []
-        for start in range(0, len(images), self.batch_size):
-            results += self.detect([self.fit(image) for image in images[start : start + self.batch_size]])
+            return self.detect([self.fit(images)])[0]
+        results = Results()
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for start in range(0, len(images), self.batch_size):
+                results += self.detect(list(pool.map(self.fit, images[start : start + self.batch_size])))
         return results
 
     def fit(self, image: ImageInput) -> FittedImage:
-        if isinstance(image, str | os.PathLike):
-            path = Path(image).expanduser().absolute()
-            return FittedImage(*read_fitted(path, self.image_size), path)
-        pixels = to_rgb(image) if isinstance(image, Image.Image) else image
-        if (
-            not isinstance(pixels, np.ndarray)
-            or pixels.dtype != np.uint8
-            or pixels.shape[2:] != (3,)
-            or not pixels.size
-        ):
-            raise UserError("An image must be a path, a PIL image, or a uint8 RGB array of shape [height, width, 3].")
-        size = pixels.shape[1], pixels.shape[0]
-        return FittedImage(resize(pixels, fitted_size(np.array(size), self.image_size)), size, pixels)
+        return fit(image, self.image_size)
 
     @torch.inference_mode()
     def detect(self, images: Sequence[FittedImage]) -> list[Result]:
@@ -92,15 +78,17 @@ class Predictor:
         by_size = defaultdict(list)
         for index, image in enumerate(images):
             fitted = np.array(image.pixels.shape[1::-1])
-            by_size[tuple(self.letterbox.padded_size(fitted, self.image_size, self.detector.stride))].append(index)
+            by_size[tuple(self.letterbox.padded_size(fitted, self.image_size, self.network.stride))].append(index)
         results = {}
         for size, indices in by_size.items():
             pixels, originals, sources = zip(*(images[index] for index in indices), strict=True)
             batch, placements = self.letterbox.stack(pixels, originals, size)
-            with hardware.autocast(self.device, self.precision):
-                output = self.detector(batch.to(self.device))
-            detections = detect(self.detector.decode(output, self.nms.min_score), self.nms, placements.to(self.device))
-            for index, found, source in zip(indices, detections, sources, strict=True):
+            candidates = self.network(batch.to(self.device), self.nms.min_score)
+            if self._tree and not (self.classes or self.nms.multi_label):
+                candidates = candidates._replace(scores=self._tree.walk(candidates.scores))
+            detections = detect(candidates, self.nms, placements.to(self.device), self.classes)
+            for index, found, source, original in zip(indices, detections, sources, originals, strict=True):
                 boxes, scores, labels = (values.cpu().numpy() for values in (found.boxes, found.scores, found.labels))
-                results[index] = Result(boxes, scores, labels, [self.names[label] for label in labels], source)
+                labels = np.array(self.classes)[labels] if self.classes else labels
+                results[index] = Result(boxes, scores, labels, [self.names[each] for each in labels], source, original)
         return [results[index] for index in range(len(images))]

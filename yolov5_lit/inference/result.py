@@ -1,16 +1,25 @@
 """What a `Predictor` found in one image."""
 
+import html
 import io
+import json
+from base64 import b64encode
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from yolov5_lit.data.images import read_image
-from yolov5_lit.plots.boxes import class_colour, draw_boxes
+from yolov5_lit.plots.boxes import as_tile, class_colour, draw_boxes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMNS = ("name", "class_id", "score", "x1", "y1", "x2", "y2")
+_MOST_SHOWN, _SHOWN_SIDE = 12, 400
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -22,6 +31,7 @@ class Result:
     class_ids: np.ndarray  # [K]
     names: list[str]  # [K]
     source: Path | np.ndarray  # a file is read again for drawing, so that many results need little memory
+    size: tuple[int, int]  # of the original image: width and height
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -40,18 +50,71 @@ class Result:
             for name, class_id, score, box in zip(*columns, strict=True)
         ]
 
+    def to_json(self) -> str:
+        return json.dumps(self.records(), ensure_ascii=False)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each object."""
+        return Results([self]).to_pandas().drop(columns="image")
+
+    def crops(self) -> list[Image.Image]:
+        """The whole pixels that each box touches; at least one."""
+        if not len(self):
+            return []
+        pixels = self.pixels()
+        low = np.floor(self.boxes[:, :2]).astype(int).clip(0, np.subtract(self.size, 1))
+        high = np.maximum(np.ceil(self.boxes[:, 2:]).astype(int), low + 1)
+        return [Image.fromarray(pixels[y1:y2, x1:x2]) for (x1, y1), (x2, y2) in zip(low, high, strict=True)]
+
     def pixels(self) -> np.ndarray:
         """The original image, [H, W, 3] uint8 RGB."""
         return read_image(self.source) if isinstance(self.source, Path) else self.source
 
-    def draw(self) -> Image.Image:
-        image = Image.fromarray(self.pixels())
+    def draw(self, longer_side: int | None = None) -> Image.Image:
+        image, boxes = Image.fromarray(self.pixels()), self.boxes
+        if longer_side:
+            image, boxes = as_tile(np.asarray(image), boxes, longer_side)
         captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
-        draw_boxes(image, self.boxes, [class_colour(label) for label in self.class_ids.tolist()], captions)
+        draw_boxes(image, boxes, [class_colour(label) for label in self.class_ids.tolist()], captions)
         return image
 
     def _repr_jpeg_(self) -> bytes:
         """How a notebook shows it."""
-        content = io.BytesIO()
-        self.draw().save(content, format="JPEG", quality=90)
-        return content.getvalue()
+        return _jpeg(self.draw())
+
+
+class Results(list[Result]):
+    """A list, in the order of the images."""
+
+    def to_json(self) -> str:
+        images = [str(each.source) if isinstance(each.source, Path) else index for index, each in enumerate(self)]
+        entries = [{"image": image, "objects": each.records()} for image, each in zip(images, self, strict=True)]
+        return json.dumps(entries, ensure_ascii=False)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each object. `image` is its path, or else its place in the list."""
+        import pandas as pd
+
+        rows = [[entry["image"], *row(found)] for entry in json.loads(self.to_json()) for found in entry["objects"]]
+        return pd.DataFrame(rows, columns=["image", *COLUMNS])
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        figures = [
+            f'<figure style="display:inline-block;margin:4px;vertical-align:top;max-width:{_SHOWN_SIDE}px">'
+            f'<img src="data:image/jpeg;base64,{b64encode(_jpeg(each.draw(_SHOWN_SIDE))).decode()}">'
+            f"<figcaption>{html.escape(each.summary())}</figcaption></figure>"
+            for each in self[:_MOST_SHOWN]
+        ]
+        return "".join(figures) + (f"<p>and {len(self) - _MOST_SHOWN} more</p>" if len(self) > _MOST_SHOWN else "")
+
+
+def row(record: dict[str, Any]) -> list[Any]:
+    """One of `Result.records` under `COLUMNS`."""
+    return [record["name"], record["class_id"], record["score"], *record["box"]]
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    content = io.BytesIO()
+    image.save(content, format="JPEG", quality=90)
+    return content.getvalue()

@@ -47,13 +47,17 @@ class Detector(nn.Module):
         """[levels, anchors, 2] in pixels, if the head has any."""
         return getattr(self.head, "anchors", None)
 
+    @property
+    def fixed_size(self) -> int | None:
+        """The side of the only squares that it takes, if its head is a dense layer."""
+        return getattr(self.head, "fixed_size", None)
+
+    @property
+    def parents(self) -> tuple[int, ...] | None:
+        return None
+
     def check_image_size(self, size: int) -> None:
-        if size % self.stride or not 2 * self.stride <= size <= MAX_IMAGE_SIZE:
-            nearest = min(max(round(size / self.stride), 2) * self.stride, MAX_IMAGE_SIZE)
-            raise UserError(
-                f"The image size is {size}, but must be a multiple of the model's stride, {self.stride}, "
-                f"from {2 * self.stride} to {MAX_IMAGE_SIZE}. The nearest is {nearest}."
-            )
+        check_image_size(size, self.stride, self.fixed_size)
 
     def forward(self, images: Tensor) -> DenseOutput:
         """For [B, 3, H, W] RGB images: uint8, or floats in 0..1."""
@@ -82,3 +86,14 @@ class Detector(nn.Module):
             if isinstance(module, ConvBlock):
                 module.fold_norm()
         return detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def check_image_size(size: int, stride: int, fixed_size: int | None = None) -> None:
+    if fixed_size not in (None, size):
+        raise UserError(f"The image size is {size}, but this model takes only {fixed_size}.")
+    if size % stride or not 2 * stride <= size <= MAX_IMAGE_SIZE:
+        nearest = min(max(round(size / stride), 2) * stride, MAX_IMAGE_SIZE)
+        raise UserError(
+            f"The image size is {size}, but must be a multiple of the model's stride, {stride}, "
+            f"from {2 * stride} to {MAX_IMAGE_SIZE}. The nearest is {nearest}."
+        )

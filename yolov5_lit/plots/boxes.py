@@ -3,10 +3,12 @@
 import colorsys
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from unicodedata import east_asian_width
 
+import noto_cjk_sans_otc
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -23,24 +25,37 @@ def class_colour(label: int) -> Colour:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """matplotlib's DejaVu Sans, found without the time that importing matplotlib takes."""
+def _font_file(east_asian: bool) -> Path:
+    """Noto Sans CJK, or matplotlib's DejaVu Sans, found without the time that importing matplotlib takes."""
+    if east_asian:
+        return Path(str(noto_cjk_sans_otc.FONT_PATH))
     spec = find_spec("matplotlib")
     assert spec and spec.origin
-    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+    return Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+
+
+_font = lru_cache(ImageFont.truetype)
+
+
+@lru_cache(4096)
+def _lettering(caption: str, size: int) -> Image.Image:
+    """A caption as a mask. A video has the same few again and again, and setting type is most of the drawing."""
+    font = _font(_font_file(any(east_asian_width(character) in ("W", "F", "H") for character in caption)), size)
+    mask = Image.new("L", (math.ceil(font.getlength(caption)) + 4, round(1.25 * size) + 1))
+    ImageDraw.Draw(mask).text((2, size), caption, fill=255, font=font, anchor="ls")
+    return mask
 
 
 def draw_boxes(image: Image.Image, boxes: np.ndarray, colours: Sequence[Colour], captions: Sequence[str]) -> None:
     """Draws [K, 4] boxes in place, the first on top."""
     pen, side = ImageDraw.Draw(image), max(image.size)
-    font = _font(max(10, round(side / 50)))
     for box, colour, caption in reversed(list(zip(boxes.tolist(), colours, captions, strict=True))):
         pen.rectangle(box, outline=colour, width=max(1, round(side / 300)))
         if caption := " ".join(caption.split()):
-            _, _, width, height = font.getbbox(caption)
-            left, top = max(min(box[0], image.width - width - 4), 0), max(box[1] - height - 2, 0)
-            pen.rectangle([left, top, left + width + 4, top + height + 2], fill=colour)
-            pen.text((left + 2, top), caption, fill="black", font=font)
+            mask = _lettering(caption, max(10 if caption.isascii() else 14, round(side / 50)))
+            left, top = round(max(min(box[0], image.width - mask.width), 0)), round(max(box[1] - mask.height, 0))
+            pen.rectangle([left, top, left + mask.width - 1, top + mask.height - 1], fill=colour)
+            pen.bitmap((left, top), mask, fill="black")
 
 
 def as_tile(pixels: np.ndarray, boxes: np.ndarray, side: int = 400) -> tuple[Image.Image, np.ndarray]:

@@ -11,21 +11,23 @@ import numpy as np
 from yolov5_lit import hardware
 from yolov5_lit.config import building
 from yolov5_lit.config.composing import compose_config
-from yolov5_lit.config.overrides import parse
+from yolov5_lit.config.overrides import as_list, parse
 from yolov5_lit.config.schema import ValConfig
 from yolov5_lit.config.trainer import build_trainer, starts_ranks
+from yolov5_lit.data.dataset import class_indices
 from yolov5_lit.errors import UserError
 from yolov5_lit.evaluation.analysis import Analysis, analyse
 from yolov5_lit.evaluation.coco import BOX, IMAGE, LABEL, SCORE, corner_and_size
+from yolov5_lit.export.formats import format_of
 from yolov5_lit.files import write_json, write_text
+from yolov5_lit.inference.opening import open_network
 from yolov5_lit.plots.analysis import draw_analysis
 from yolov5_lit.plots.boxes import save_picture
 from yolov5_lit.plots.gallery import Found, gallery
 from yolov5_lit.running.messages import show_messages
 from yolov5_lit.training.datamodule import DetectionDataModule
-from yolov5_lit.training.module import DetectionModule
 from yolov5_lit.training.run_folder import output_folder
-from yolov5_lit.weights.loading import load_weights
+from yolov5_lit.training.scorer import Scorer
 
 log = logging.getLogger(__name__)
 
@@ -41,17 +43,23 @@ class Validation:
     def __init__(self, config: ValConfig) -> None:
         if not config.weights:
             raise UserError("Say what to score: weights=runs/train/.../best.safetensors")
-        self.config, self.trainer = config, build_trainer(config.trainer, [])
-        weights = load_weights(config.weights)
-        detector = weights.detector(config.trust)
-        image_size = weights.image_size if config.data.image_size is None else config.data.image_size
-        detector.check_image_size(image_size)
+        files = as_list(config.weights)
+        on_cpu = all((kind := format_of(file)) and kind.name != "tensorrt" for file in files)
+        self.trainer = trainer = build_trainer(({"accelerator": "cpu"} if on_cpu else {}) | config.trainer, [])
+        device = str(trainer.strategy.root_device)
+        self.network = network = open_network(files, device, trainer.precision, config.tta, config.trust)
+        image_size, letterbox = network.sizing(config.data.image_size, config.letterbox)
+        self.config = config = replace(config, letterbox=letterbox)
         settings = asdict(replace(config.data, image_size=image_size))
-        self.data = DetectionDataModule(
-            **settings, letterbox=config.letterbox, split=config.split, model_names=weights.names
-        )
-        self.protocol = building.protocol(config, self.data, self.trainer)
-        self.module = DetectionModule(detector, nms=config.nms, max_detections=config.score.max_detections)
+        self.data = DetectionDataModule(**settings, letterbox=letterbox, split=config.split, model_names=network.names)
+        if config.classes is not None:
+            self.data.score_only(class_indices(config.classes, network.names, "The model"))
+        self.data.stride = network.stride
+        self.protocol = building.protocol(config, self.data, trainer) | {
+            "precision": network.precision,
+            "tta": config.tta,
+        }
+        self.module = Scorer(network, self.data, config.nms, config.score.max_detections)
 
     def require_one_process(self, caller: str) -> None:
         """For callers that do more than this one scoring, all of which further ranks would repeat."""
@@ -60,9 +68,7 @@ class Validation:
 
     def introduce(self) -> None:
         building.log_data(self.config, self.data)
-        log.info(
-            "Device: %s, precision %s", hardware.describe(self.trainer.strategy.root_device), self.trainer.precision
-        )
+        log.info("Device: %s, precision %s", hardware.describe(self.network.device), self.network.precision)
 
     def run(self) -> dict[str, Any] | None:
         """What goes into `metrics.json`; None on every rank but the first."""

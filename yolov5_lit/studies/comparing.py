@@ -17,6 +17,7 @@ from yolov5_lit.ops.nms import NMS
 from yolov5_lit.running.validation import Validation
 from yolov5_lit.studies.results import RunResult
 from yolov5_lit.training.run_folder import RunFolder
+from yolov5_lit.weights.loading import load_weights
 
 log = logging.getLogger(__name__)
 
@@ -85,12 +86,13 @@ def _measure(weights: Path, split_name: str, config: TrainConfig) -> dict[str, A
         precision=validation.trainer.precision,
         trust=TRUST_CONFIG,
     )
+    detector = load_weights(weights).detector(TRUST_CONFIG)
     split = validation.data.scored_split
     images = cycle([predictor.fit(split.path(index)) for index in range(min(len(split), _TIMED_IMAGES))])
     return {
         "scores": scores,
         "compared_on": f"{_COMPARED_ON[split_name]} (labels {split.fingerprint()[:8]})",
-        "parameters": count_parameters(validation.module.detector),
-        "gflops": count_gflops(predictor.detector, predictor.image_size),
+        "parameters": count_parameters(detector),
+        "gflops": count_gflops(detector.folded(), predictor.image_size),
         "latency_ms": median_milliseconds(lambda: predictor.detect([next(images)]), predictor.device),
     }

@@ -1,9 +1,10 @@
 """Keeps users' names as plain text in each format that a report is written in."""
 
 import re
-from typing import Any
 
 import pandas as pd
+
+from yolov5_lit.files import spreadsheet_text
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -18,7 +19,6 @@ _LATEX = {
     "−": "$-$",
     "–": "--",
 }
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def latex_text(text: str) -> str:
@@ -31,16 +31,8 @@ def markdown_text(text: str) -> str:
 
 
 def csv_text(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are left alone."""
-
-    def as_text(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        line = _one_line(value)
-        return f"'{line}" if line.startswith(_FORMULA_STARTS) else line
-
-    texts = {name: table[name].map(as_text) for name in table.select_dtypes(exclude=["number", "bool"])}
-    safe = table.assign(**texts).rename(columns=as_text)
+    texts = {name: table[name].map(spreadsheet_text) for name in table.select_dtypes(exclude=["number", "bool"])}
+    safe = table.assign(**texts).rename(columns=spreadsheet_text)
     return safe.to_csv(index=False, float_format="%.10g", lineterminator="\n")
 
 

@@ -100,6 +100,18 @@ class DetectionDataModule(LightningDataModule):
         self.class_weights = np.ones(len(self.names))
         self._sampler: TrainingSampler | None = None
 
+    def score_only(self, model_labels: Sequence[int]) -> None:
+        """Keeps the classes that the model knows under these labels. Call it before any split is used."""
+        kept = {
+            name: label
+            for name, label in zip(self.names, self.model_labels or [], strict=True)
+            if label in model_labels
+        }
+        if not kept:
+            raise UserError("classes: the dataset has none of them.")
+        self.dataset = self.dataset.with_classes(list(kept))
+        self.names, self.model_labels = self.dataset.names, list(kept.values())
+
     @cached_property
     def training_split(self) -> Split:
         split, notes = training_images(self.dataset, self.fraction, self.most_images)

@@ -20,12 +20,15 @@ log = logging.getLogger(__name__)
 RELEASE_URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0"
 CHECKPOINT_KEY = "yolov5_lit"  # where a training checkpoint keeps its weights' metadata
 _OFFICIAL_NAME = re.compile(r"yolov5[nsmlx]6?\.pt")
+_EXPORTED = (".onnx", ".xml", ".torchscript", ".pt2", ".tflite", ".engine")
 _EMA_PREFIX = "average.model."
 
 
 def load_weights(name: str | Path) -> Weights:
     """Takes our `.safetensors`, our `.ckpt` (its averaged weights), an official `.pt`, or an official file's name."""
     path = locate_weights(name)
+    if path.suffix.lower() in _EXPORTED:
+        raise UserError(f"{path} is an exported file, which only predict and val can use. Give the original weights.")
     if path.suffix.lower() == ".safetensors":
         return read_safetensors(path)
     content = read_pickle(path)
@@ -37,6 +40,8 @@ def load_weights(name: str | Path) -> Weights:
 
 
 def locate_weights(name: str | Path) -> Path:
+    if not isinstance(name, str | Path):
+        raise UserError("Only predict and val take a list of weights.")
     path = Path(name).expanduser()
     if path.is_file():
         return path

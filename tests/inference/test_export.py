@@ -1,0 +1,135 @@
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests.helpers import cli, read_json, run_process
+from tests.test_cli import NO_NETWORK
+from yolov5_lit import NMS, Letterbox, Predictor, export_model, load_weights, validate
+from yolov5_lit.errors import RunFailedError, UserError
+from yolov5_lit.export import formats
+from yolov5_lit.export.formats import FORMATS
+from yolov5_lit.export.graph import Graph
+
+EXACT = {"precision": "32", "device": "cpu", "nms": NMS.for_prediction(min_score=0.05)}
+slow = pytest.mark.exhaustive
+
+
+def skip_without(name):
+    kind = FORMATS[name]
+    if not all(find_spec(package) for package in kind.to_read + kind.to_write):
+        pytest.skip(f"needs the {name} extra")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "format=onnx",
+        "format=openvino",
+        "format=torchscript",
+        "format=torchscript dynamic=false data.batch_size=3",
+        pytest.param("format=onnx dynamic=false opset=20", marks=slow),
+        pytest.param("format=onnx with_nms=true nms.min_score=0.05", marks=slow),
+        pytest.param("format=pt2", marks=slow),
+        pytest.param("format=tflite", marks=slow),
+        pytest.param("format=tensorrt", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
+    ],
+)
+def test_an_exported_file_finds_what_pytorch_finds(oddly_named, photos, tmp_path, settings):
+    skip_without(settings.split()[0].removeprefix("format="))
+    file = export_model(f"weights={oddly_named}", *settings.split(), f"output_dir={tmp_path}")
+    for tta in (False, True)[: 1 if "with_nms" in settings else 2]:
+        exported = Predictor(file, tta=tta, **EXACT | {"device": "auto"})
+        if tta and exported.network.is_fixed:  # its smaller views are padded further
+            assert len(exported(photos[0]))
+            continue
+        original = Predictor(oddly_named, letterbox=Letterbox(exported.letterbox.minimal), tta=tta, **EXACT)
+        for found, expected in zip(exported(photos), original(photos), strict=True):
+            assert found.names == expected.names
+            np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+    shapes = read_json(tmp_path / "export.json")["check"]["shapes"]
+    assert len(shapes) == (1 if exported.network.is_fixed else 2)
+    assert str(Path(__file__).parents[2]).encode() not in file.read_bytes() or file.suffix in (".pt2", ".torchscript")
+
+
+@slow
+def test_core_ml_says_if_it_was_not_run(weights, tmp_path):
+    skip_without("coreml")
+    assert export_model(f"weights={weights}", "format=coreml", f"output_dir={tmp_path}").is_dir()
+    assert (read_json(tmp_path / "export.json")["check"] == "converted but not run") == (sys.platform != "darwin")
+
+
+@pytest.mark.parametrize("fault", ["moved", "fixed"])
+def test_a_file_that_differs_from_pytorch_is_not_kept(weights, tmp_path, monkeypatch, fault):
+    forward = Graph.forward
+
+    def faulty(graph, images):
+        boxes, scores = forward(graph, images if fault == "moved" else torch.nn.functional.interpolate(images, 96))
+        return boxes + 0.5 * (fault == "moved"), scores
+
+    monkeypatch.setattr(Graph, "forward", faulty)
+    with pytest.raises(RunFailedError, match="PyTorch"):
+        export_model(f"weights={weights}", "format=torchscript", f"output_dir={tmp_path}/out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_program_from_elsewhere_opens_only_if_it_is_trusted(weights, tmp_path, monkeypatch):
+    file = export_model(f"weights={weights}", "format=torchscript", f"output_dir={tmp_path}/out")
+    monkeypatch.setenv("YOLOV5_LIT_CACHE", str(tmp_path / "another machine"))
+    with pytest.raises(UserError, match="Nothing was run"):
+        Predictor(file)
+    assert Predictor(file, trust=["programs"]).names == ("circle", "square", "triangle")
+
+
+def test_pruning_zeroes_the_smallest_weights_and_reports_ap(weights, shapes, tmp_path):
+    file = export_model(
+        f"weights={weights}", "format=safetensors", "prune=0.5", f"data.path={shapes}", f"output_dir={tmp_path}"
+    )
+    before, after = (load_weights(each).state["neck.down.p3.conv.weight"] for each in (weights, file))
+    assert torch.equal(after, before * (before.abs() > before.abs().median()))
+    report = read_json(tmp_path / "export.json")
+    scores = [
+        validate(f"weights={each}", f"data.path={shapes}", "trainer.precision=32")["map"] for each in (weights, file)
+    ]
+    assert [report["map_before"], report["map_after"]] == scores and scores[1] < scores[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("format=onx", "Did you mean 'onnx'"),
+        ("format=onnx int8=true", "needs format=openvino"),
+        ("format=openvino int8=true", "needs images"),
+        ("format=pt2 with_nms=true", "needs format=onnx"),
+        ("nms.iou=0.3", "only with with_nms"),
+        ("data.image_size=100", "multiple of"),
+        ("format=tflite", 'pip install ".[tflite]"'),
+    ],
+)
+def test_a_mistake_is_one_message(weights, words, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(formats.FORMATS, "tflite", FORMATS["tflite"]._replace(to_write=("a_missing_package",)))
+    assert cli("export", f"weights={weights}", *words.split()) == 2
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml", "model.torchscript", "model.pt2"])
+def test_a_damaged_file_is_one_message(name, tmp_path):
+    (tmp_path / name).write_text("not a model")
+    with pytest.raises(UserError, match="damaged"):
+        Predictor(tmp_path / name, trust=["programs"])
+
+
+@slow
+def test_int8_keeps_the_score_and_nothing_reports_home(weights, shapes, tmp_path):
+    words = f"export weights={weights} format=openvino int8=true data.path={shapes} output_dir={tmp_path}/int8"
+    script = NO_NETWORK + "import os; print(sys.modules['openvino_telemetry'], os.environ['ORT_DISABLE_TELEMETRY'])"
+    assert run_process([sys.executable, "-c", script, words]).endswith("attempts: [] False\nNone 1\n")
+    report = read_json(tmp_path / "int8/export.json")
+    assert (
+        report["map_after"] == pytest.approx(report["map_before"], abs=0.05) and report["check"]["score_error"] > 1e-3
+    )
+    assert (tmp_path / "int8/model.bin").stat().st_size < weights.stat().st_size / 2

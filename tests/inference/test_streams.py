@@ -1,0 +1,143 @@
+import csv
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+
+from tests.helpers import cli, command, read_json
+from tests.inference.conftest import ODD_NAMES
+from tests.inference.servers import RATE, Mjpeg, Rtsp, serving
+from yolov5_lit import NMS, Predictor
+from yolov5_lit.streams.sources import find_sources
+from yolov5_lit.streams.video import Video, VideoFile
+
+EVERYTHING = ["save=[drawn,json,csv,coco,yolo,crops]", "nms.min_score=0.05", "precision=32", "output_dir=out"]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_clip(path, photos, rate=12.5):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), rate, (160, 120))  # lossless
+    frames = [cv2.resize(cv2.imread(str(photo)), (160, 120)) for photo in photos]
+    for frame in frames:
+        writer.write(frame)
+    writer.release()
+    return [frame[..., ::-1] for frame in frames]
+
+
+def read_clip(path):
+    capture = cv2.VideoCapture(str(path))
+    return capture.get(cv2.CAP_PROP_FPS), list(iter(lambda: capture.read()[0] or None, None))
+
+
+def test_all_outputs_say_the_same_and_names_stay_text(oddly_named, photos):
+    assert cli("predict", f"weights={oddly_named}", f"source={photos[0].parent}", *EVERYTHING) == 0
+    entries = read_json(Path("out/predictions.json"))
+    objects = [found for entry in entries for found in entry["objects"]]
+    assert {found["name"] for found in objects} == set(ODD_NAMES)
+    with Path("out/predictions.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["name"] for row in rows] == [found["name"].replace("=", "'=") for found in objects]
+    assert [float(row["x2"]) for row in rows] == [found["box"][2] for found in objects]
+    coco = COCO("out/coco.json")
+    assert [coco.cats[each["category_id"]]["name"] for each in coco.anns.values()] == [each["name"] for each in objects]
+    assert [image["file_name"] for image in coco.imgs.values()] == [photo.name for photo in photos]
+    label, x, y, width, height = np.loadtxt(f"out/labels/{photos[0].stem}.txt", ndmin=2)[0]
+    box = np.array([x - width / 2, y - height / 2, x + width / 2, y + height / 2]) * (Image.open(photos[0]).size * 2)
+    assert (label, box) == (objects[0]["class_id"], pytest.approx(objects[0]["box"], abs=0.01))
+    assert len(list(Path("out/crops").glob("*/*.jpg"))) == len(objects)
+    assert {folder.name for folder in Path("out/crops").iterdir()} == {"0__1_1_a_", "1__b_x_b_", "2_红细胞"}
+
+
+def test_files_that_differ_only_in_their_suffix_stay_apart(weights, photos):
+    Path("in/crops").mkdir(parents=True)
+    for name in ("a.jpg", "a.png", "a.jpg.png", "crops/b.jpg"):
+        Image.open(photos[0]).save(f"in/{name}")
+    for name in ("c.avi", "c.mkv"):
+        write_clip(f"in/{name}", photos[:2])
+    assert cli("predict", f"weights={weights}", "source=in", *EVERYTHING) == 0
+    assert len(list(Path("out/labels").rglob("*.txt"))) == 8
+    assert sorted(file.name for file in Path("out").glob("*.webm")) == ["c.avi.webm", "c.mkv.webm"]
+    assert [file.name for file in Path("out/crops").iterdir()] == ["b.jpg"]
+
+
+def test_a_video_keeps_its_frames_and_rate_and_gives_the_boxes_of_its_frames(weights, photos):
+    frames = write_clip("clip.mkv", photos * 3)
+    assert cli("predict", f"weights={weights}", "source=clip.mkv", "data.batch_size=4", *EVERYTHING) == 0
+    rate, written = read_clip("out/clip.webm")
+    assert (rate, len(written)) == (12.5, 21)
+    assert b"V_VP8" in Path("out/clip.webm").read_bytes()[:1000]
+    entries = read_json(Path("out/predictions.json"))
+    assert [(entry["frame"], entry["seconds"]) for entry in entries] == [(n, round(n / 12.5, 3)) for n in range(21)]
+    results = Predictor(weights, precision="32", nms=NMS.for_prediction(min_score=0.05))(frames)
+    for entry, result in zip(entries, results, strict=True):
+        np.testing.assert_allclose(
+            np.reshape([each["box"] for each in entry["objects"]], (-1, 4)), result.boxes, atol=0.01
+        )
+
+
+def test_damaged_videos_are_reported_and_the_rest_is_done(weights, photos, capsys):
+    Path("in").mkdir()
+    write_clip("in/whole.avi", photos * 3)
+    content = Path("in/whole.avi").read_bytes()
+    Path("in/cut.avi").write_bytes(content[: len(content) // 2])
+    Path("in/bad.mp4").write_text("no video")
+    shutil.copy(photos[0], "in")
+    assert cli("predict", f"weights={weights}", "source=in", "output_dir=out") == 2
+    error = capsys.readouterr().err
+    assert "bad.mp4: cannot be opened" in error and "cut.avi: damaged or cut short" in error
+    assert len(read_clip("out/whole.webm")[1]) == 21 and Path("out", photos[0].name).exists()
+
+
+@pytest.mark.parametrize("handler", [Mjpeg, Rtsp])
+def test_a_slow_reader_gets_the_newest_frame(handler):
+    with serving(handler, frames=75) as server:
+        video = Video(find_sources(server.url)[0])
+        first = video.read()
+        while video._grabber.is_alive():
+            time.sleep(0.05)
+        last, end = video.read(), video.read()
+        video.close()
+    assert video.is_live and video.fault is None and end is None
+    assert first.pixels.mean() < last.pixels.mean() == pytest.approx(2 * 74, abs=3)
+
+
+def test_a_live_video_repeats_frames_for_the_dropped_ones(tmp_path):
+    file = VideoFile(tmp_path / "live.webm", RATE, (33, 17), is_live=True)
+    for seconds in range(0, 12, 4):
+        file.write(np.zeros((17, 33, 3), np.uint8), seconds)
+    file.close()
+    assert len(read_clip(tmp_path / "live.webm")[1]) == pytest.approx(8 * RATE, abs=1)
+
+
+@pytest.mark.parametrize(("handler", "stop"), [(Mjpeg, signal.SIGINT), (Rtsp, signal.SIGTERM)])
+def test_stopping_a_stream_leaves_whole_files_without_its_password(weights, handler, stop):
+    with serving(handler) as server:
+        source = server.url.replace("//", "//user:secret@") + "?token=secret"
+        words = command("predict", f"weights={weights}", f"source={source}", *EVERYTHING)
+        process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        while len(list(Path("out/labels/stream").glob("*"))) < 5 and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(stop)
+        printed = process.communicate(timeout=60)[0]
+    assert process.returncode == 130, printed
+    entries = read_json(Path("out/predictions.json"))
+    assert len(read_clip("out/stream.webm")[1]) >= len(entries) == len(COCO("out/coco.json").imgs) >= 5
+    assert entries[0]["image"] == server.url and "secret" not in printed
+
+
+@pytest.mark.parametrize(("source", "message"), [("97", "camera 97: cannot be opened"), ("ftp://a/b", "is not one of")])
+def test_a_source_that_cannot_be_had_is_one_message(weights, source, message, capfd):
+    assert cli("predict", f"weights={weights}", f"source={source}") == 2
+    error = capfd.readouterr().err
+    assert message in error and len(error.splitlines()) == 1

@@ -1,0 +1,74 @@
+"""What `predict` and `export` can be told. Unlike `schema`, this does not import Lightning."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from yolov5_lit.config.common import Common
+from yolov5_lit.errors import UserError, require_choice, require_range
+from yolov5_lit.export.formats import FORMATS
+from yolov5_lit.inference.predictor import BATCH_SIZE
+from yolov5_lit.ops.letterbox import Letterbox
+from yolov5_lit.ops.nms import NMS
+
+
+@dataclass
+class Input:
+    image_size: int | None = None  # null: the size that the weights were trained at
+    batch_size: int = BATCH_SIZE
+
+
+@dataclass
+class PredictConfig(Common):
+    weights: Any = None  # a file, or a list of them for an ensemble
+    source: str | None = None
+    save: Any = field(default_factory=lambda: ["drawn", "json"])  # also csv, coco, yolo, crops
+    classes: Any = None  # a list, by name or index, of the only ones to look for
+    tta: bool = False  # test-time augmentation
+    data: Input = field(default_factory=Input)
+    letterbox: Letterbox = field(default_factory=Letterbox)
+    nms: NMS = field(default_factory=NMS.for_prediction)
+    device: str = "auto"
+    precision: str = "auto"
+
+
+@dataclass
+class ExportData:
+    path: str | None = None  # a dataset: AP before and after is measured on its validation split
+    image_size: int | None = None
+    batch_size: int | None = None  # null: any if the file is dynamic, else 1
+
+
+@dataclass
+class ExportConfig(Common):
+    format: str = "onnx"
+    dynamic: bool | None = None  # any batch, height and width; null: wherever format and model allow it
+    with_nms: bool = False  # ONNX only, for one image at a time
+    opset: int = 18
+    prune: float = 0.0  # the share of each convolution's weights to set to zero
+    int8: bool = False  # OpenVINO only
+    calibration: str | None = None  # images for INT8; null: the training split of data.path
+    calibration_images: int = 128
+    data: ExportData = field(default_factory=ExportData)
+    nms: NMS = field(default_factory=NMS.for_prediction)
+
+    def __post_init__(self) -> None:
+        require_choice("format", self.format, [*FORMATS, "safetensors"])
+        require_range("prune", self.prune, 0, 0.99)
+        require_range("opset", self.opset, 7, 30)
+        require_range("calibration_images", self.calibration_images, 1, 2000)
+        require_range("data.batch_size", 1 if self.data.batch_size is None else self.data.batch_size, 1, 4096)
+        faults = {
+            "int8=true needs format=openvino.": self.int8 and self.format != "openvino",
+            "int8=true needs images like those it will see: give data.path=my_set or calibration=a_folder.": (
+                self.int8 and not (self.data.path or self.calibration)
+            ),
+            "int8=true is for any batch size, or for 1.": self.int8 and self.data.batch_size not in (None, 1),
+            "calibration is for int8=true.": self.calibration and not self.int8,
+            "with_nms=true needs format=onnx.": self.with_nms and self.format != "onnx",
+            "with_nms=true takes one image at a time.": self.with_nms and self.data.batch_size not in (None, 1),
+            "The NMS inside a file is greedy, with one class for a box.": self.nms.kind != "greedy"
+            or self.nms.multi_label,
+            "nms.* has an effect only with with_nms=true.": not self.with_nms and self.nms != NMS.for_prediction(),
+        }
+        for message in filter(faults.get, faults):
+            raise UserError(message)

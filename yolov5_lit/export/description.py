@@ -1,0 +1,45 @@
+"""What travels in an exported file beside the network."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from yolov5_lit.errors import UserError
+from yolov5_lit.ops.nms import NMS
+
+KEY = "yolov5_lit"  # its name in each format's metadata
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Description:
+    names: tuple[str, ...]
+    image_size: int
+    strides: tuple[int, ...]  # of the levels, in the order of the output's rows
+    dynamic: bool  # any height and width that are multiples of the largest stride, or else image_size squared
+    batch_size: int | None  # None: any
+    nms: NMS | None = None  # if it is inside
+    precision: str = "32-true"
+    parents: tuple[int, ...] | None = None  # of each class, if they form a tree
+    format_version: int = FORMAT_VERSION
+    # For people who feed the file themselves.
+    preprocessing: str = (
+        "Scale the longer side to image_size (bilinear), pad equally on both sides with 114, divide by 255. "
+        "The input is float32 RGB, [batch, 3, height, width]. Output boxes are x1, y1, x2, y2 in its pixels."
+    )
+
+    def text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def parse(cls, path: Path, text: str | bytes | None) -> "Description":
+        if not text:
+            raise UserError(f"{path}: not made by yolov5-lit export, since it does not describe its model.")
+        try:
+            description = msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError as error:
+            raise UserError(f"{path}: its description of the model is damaged: {error}") from error
+        if description.format_version != FORMAT_VERSION:
+            raise UserError(f"{path}: format version {description.format_version} needs a newer yolov5-lit.")
+        return description

@@ -1,0 +1,79 @@
+"""The function that is exported: images in, boxes and scores out."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from yolov5_lit.export.description import Description
+from yolov5_lit.models.detector import Detector
+from yolov5_lit.ops.nms import NMS
+
+
+class Graph(nn.Module):
+    """[B, 3, H, W] in 0..1 to [B, N, 4] boxes and [B, N, C] scores.
+
+    With `nms`, one image to [K, 4] boxes, [K] scores and [K] labels.
+    """
+
+    def __init__(self, detector: Detector, nms: NMS | None = None) -> None:
+        super().__init__()
+        self.detector, self.nms = detector.folded(), nms
+        self.output_names = ["boxes", "scores", *["labels"] * (nms is not None)]
+        self.eval()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        boxes, scores = self.detector.decode(self.detector(images))
+        if self.nms is None:
+            return boxes, scores
+        # `NMS` itself loops on the values, which no exporter can follow.
+        scores, labels = scores[0].max(dim=1)
+        rows = (scores > self.nms.min_score).nonzero().squeeze(1)
+        spacing = 0 if self.nms.agnostic else boxes.max() - boxes.min() + 1
+        kept = torchvision.ops.nms(boxes[0, rows] + labels[rows, None] * spacing, scores[rows], self.nms.iou)
+        rows = rows[kept[: self.nms.max_boxes]]
+        return boxes[0, rows], scores[rows], labels[rows]
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a format's `write` is given."""
+
+    graph: Graph
+    description: Description
+    opset: int
+    calibration: Iterable[Tensor] | None = None  # [1, 3, H, W] in 0..1, for INT8
+
+    @property
+    def example(self) -> Tensor:
+        size = self.description.image_size
+        return torch.zeros(self.description.batch_size or 2, 3, size, size)  # a tracer takes a 1 for a constant
+
+    @property
+    def plain_graph(self) -> Graph:
+        """Not channels-last: some converters read a weight's memory as if it were in the usual order."""
+        return self.graph.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+
+    @property
+    def dynamic_shapes(self) -> dict[str, Any] | None:
+        """In the terms of `torch.export`."""
+        if not self.description.dynamic:
+            return None
+        stride, dim = max(self.description.strides), torch.export.Dim
+        batch = {} if self.description.batch_size else {0: dim("batch", max=4096)}
+        return {"images": batch | {2: stride * dim("rows", max=1024), 3: stride * dim("columns", max=1024)}}
+
+
+class Runner(NamedTuple):
+    """What a format's `read` gives."""
+
+    description: Description
+    run: Callable[[Tensor], Iterable[Any]]  # from [B, 3, H, W] uint8 to the graph's outputs, as arrays or tensors
+    precision: str = "32-true"
+
+
+def as_input(images: Tensor) -> Tensor:
+    return images.to(torch.float32, memory_format=torch.contiguous_format).div_(255)

@@ -1,0 +1,73 @@
+"""Runs an exported file against the PyTorch model that it was made from."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from yolov5_lit.errors import RunFailedError
+from yolov5_lit.inference.networks import ExportedNetwork, Network
+from yolov5_lit.ops.boxes import sizes
+from yolov5_lit.ops.iou import iou
+from yolov5_lit.structures import Candidates, Detections
+
+BOX_TOLERANCE = 0.1  # pixels; for a box over 100 pixels wide, percent of its width
+SCORE_TOLERANCE = 1e-3
+INT8_LEAST_IOU = 0.7  # the mean over all candidates, weighted by their scores
+
+
+def probes(network: ExportedNetwork) -> Iterator[Tensor]:
+    """Seeded blotches, as [B, 3, H, W] uint8. A dynamic file also gets a shape that it was not traced at."""
+    size, stride, random = network.image_size, network.stride, torch.Generator().manual_seed(0)
+    shapes = [(1, size, size)] + [(3, max(size // 2 // stride, 1) * stride, size + stride)] * (not network.is_fixed)
+    for images, height, width in shapes:
+        coarse = torch.rand(images, 3, 12, 12, generator=random)
+        yield (functional.interpolate(coarse, (height, width), mode="bilinear") * 255).byte()
+
+
+@torch.inference_mode()
+def check(exported: ExportedNetwork, original: Network, images: list[Tensor]) -> dict[str, Any]:
+    """The largest differences on `images`. It raises if they are more than rounding can explain."""
+    box_error = score_error = 0.0
+    overlaps, boxes = [], 0
+    for batch in images:
+        expected, found = original(batch, -1), exported(batch.to(exported.device), 1)
+        found = Candidates(*(values.cpu() for values in found))
+        if nms := exported.description.nms:
+            found, expected = (_as_rows([nms(*each) for each in zip(*side, strict=True)]) for side in (found, expected))
+        if found.scores.shape != expected.scores.shape or not all(values.isfinite().all() for values in found):
+            raise RunFailedError(f"For images of shape {list(batch.shape)}, the file's outputs are not PyTorch's.")
+        scale = (sizes(expected.boxes).amax(dim=-1, keepdim=True) / 100).clamp(min=1)
+        box_error = max(box_error, _largest((found.boxes - expected.boxes) / scale))
+        score_error = max(score_error, _largest(found.scores - expected.scores))
+        boxes += expected.boxes.numel() // 4
+        weights = expected.scores.amax(dim=-1)
+        overlaps.append(float((iou(found.boxes, expected.boxes) * weights).sum() / weights.sum().clamp(min=1e-12)))
+
+    report: dict[str, Any] = {"shapes": sorted({tuple(batch.shape) for batch in images}), "boxes": boxes}
+    report |= {"box_error": box_error, "score_error": score_error}
+    if exported.precision == "int8":
+        report["mean_iou"] = mean_iou = sum(overlaps) / len(overlaps)
+        if mean_iou < INT8_LEAST_IOU:
+            raise RunFailedError(
+                f"In INT8 the boxes overlap PyTorch's by only {mean_iou:.2f}. Calibrate on more images."
+            )
+    elif box_error > BOX_TOLERANCE or score_error > SCORE_TOLERANCE:
+        raise RunFailedError(
+            f"The file differs from PyTorch by {box_error:.3g} pixels, and by {score_error:.3g} in score."
+        )
+    return report
+
+
+def _as_rows(detections: list[Detections]) -> Candidates:
+    """In an order that rounding cannot change where two scores are nearly equal."""
+    ordered = [each[(each.boxes.sum(dim=1) + 1e4 * each.labels).argsort()] for each in detections]
+    return Candidates(
+        torch.cat([each.boxes for each in ordered])[None], torch.cat([each.scores for each in ordered])[None, :, None]
+    )
+
+
+def _largest(differences: Tensor) -> float:
+    return float(differences.abs().max()) if differences.numel() else 0.0

@@ -1,0 +1,67 @@
+"""More accuracy for more time: pool the candidates of several models, or of several views, before NMS."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from yolov5_lit.errors import UserError
+from yolov5_lit.inference.networks import Network
+from yolov5_lit.ops.letterbox import GREY
+from yolov5_lit.structures import Candidates
+
+
+def _pooled(parts: Iterable[Candidates]) -> Candidates:
+    return Candidates(*(torch.cat(values, dim=1) for values in zip(*parts, strict=True)))
+
+
+class Ensemble(Network):
+    """Its image size is the first member's, unless another has a fixed one."""
+
+    def __init__(self, members: Sequence[Network]) -> None:
+        self.members, first = members, members[0]
+        if any(member.names != first.names for member in members):
+            raise UserError("The models of an ensemble must have the same classes, in the same order.")
+        fixed_sizes = {member.image_size for member in members if member.is_fixed}
+        if len(fixed_sizes) > 1:
+            raise UserError(f"The models of an ensemble cannot be fixed to different sizes: {sorted(fixed_sizes)}.")
+        self.names, self.parents, self.device = first.names, first.parents, first.device
+        self.precision = "+".join(dict.fromkeys(member.precision for member in members))
+        self.strides, self.is_fixed = (max(member.stride for member in members),), bool(fixed_sizes)
+        self.image_size = min(fixed_sizes, default=math.ceil(first.image_size / self.stride) * self.stride)
+
+    def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
+        found = (member(images.to(member.device), min_score) for member in self.members)
+        return _pooled(Candidates(*(values.to(self.device) for values in each)) for each in found)
+
+
+class TestTimeAugmentation(Network):
+    """Three sizes, the second mirrored. The largest leaves out the coarsest level, and the smallest the finest."""
+
+    VIEWS = ((1.0, False, -1), (0.83, True, None), (0.67, False, 0))  # scale, mirrored, skipped level
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        for name in Network.__annotations__:
+            setattr(self, name, getattr(network, name))
+
+    def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
+        return _pooled(self._view(images, min_score, *view) for view in self.VIEWS)
+
+    def _view(self, images: Tensor, min_score: float, scale: float, mirrored: bool, level: int | None) -> Candidates:
+        height, width = images.shape[2:]
+        rows, columns = int(height * scale), int(width * scale)
+        view = images.flip(3) if mirrored else images
+        if scale != 1:
+            view = functional.interpolate(view.float(), (rows, columns), mode="bilinear").round_().byte()
+            right, bottom = (
+                (width - columns, height - rows) if self.is_fixed else (-columns % self.stride, -rows % self.stride)
+            )
+            view = functional.pad(view, (0, right, 0, bottom), value=GREY)
+        boxes, scores = self.network(view, min_score, level if len(self.strides) > 1 else None)
+        x1, y1, x2, y2 = (boxes * boxes.new_tensor([width / columns, height / rows] * 2)).unbind(-1)
+        return Candidates(
+            torch.stack([width - x2, y1, width - x1, y2] if mirrored else [x1, y1, x2, y2], dim=-1), scores
+        )

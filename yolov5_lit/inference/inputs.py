@@ -1,0 +1,48 @@
+"""The forms that an image may take in Python, and the way from each to pixels of the model's size."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from yolov5_lit.data.images import fitted_size, read_fitted, resize, to_rgb
+from yolov5_lit.errors import UserError
+
+ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
+
+
+class FittedImage(NamedTuple):
+    pixels: np.ndarray  # [h, w, 3] with the longer side at the model's image size
+    original_size: tuple[int, int]
+    source: Path | np.ndarray
+
+
+def fit(image: ImageInput, image_size: int) -> FittedImage:
+    if isinstance(image, str | os.PathLike):
+        path = Path(image).expanduser().absolute()
+        return FittedImage(*read_fitted(path, image_size), path)
+    pixels = (
+        to_rgb(image) if isinstance(image, Image.Image) else _of_tensor(image) if isinstance(image, Tensor) else image
+    )
+    if not isinstance(pixels, np.ndarray) or pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+        found = f"{pixels.dtype} {list(pixels.shape)}" if isinstance(pixels, np.ndarray) else type(pixels).__name__
+        raise UserError(
+            "An image must be a path, a PIL image, a uint8 RGB array of shape [height, width, 3], "
+            f"or a tensor of shape [3, height, width], not {found}."
+        )
+    size = pixels.shape[1], pixels.shape[0]
+    return FittedImage(resize(pixels, fitted_size(np.array(size), image_size)), size, pixels)
+
+
+def _of_tensor(image: Tensor) -> np.ndarray:
+    if image.ndim != 3 or len(image) != 3 or not image.numel():
+        raise UserError(f"A tensor must be an RGB image of shape [3, height, width], not {list(image.shape)}.")
+    if image.is_floating_point():
+        if not -0.01 <= image.min() <= image.max() <= 1.01:
+            raise UserError("A float tensor must lie between 0 and 1, with no mean taken off. Give 0..255 as uint8.")
+        image = (image.detach().float() * 255).round().clamp(0, 255).to(torch.uint8)
+    return image.permute(1, 2, 0).contiguous().cpu().numpy()

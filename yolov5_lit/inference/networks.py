@@ -1,0 +1,118 @@
+"""A network takes letterboxed images and gives candidates. Behind it are PyTorch weights or an exported file."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from yolov5_lit import hardware
+from yolov5_lit.errors import UserError
+from yolov5_lit.export.formats import Format, quietly
+from yolov5_lit.export.programs import require_ours
+from yolov5_lit.models.acceleration import accelerated
+from yolov5_lit.models.detector import Detector, check_image_size
+from yolov5_lit.ops.letterbox import Letterbox
+from yolov5_lit.structures import Candidates
+
+log = logging.getLogger(__name__)
+
+
+class Network(ABC):
+    names: tuple[str, ...]
+    image_size: int
+    strides: tuple[int, ...]
+    is_fixed: bool  # whether it takes only squares of `image_size`
+    parents: tuple[int, ...] | None  # of each class, if they form a tree
+    device: torch.device
+    precision: str
+
+    @abstractmethod
+    def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
+        """For [B, 3, H, W] uint8 images on `device`."""
+
+    @property
+    def stride(self) -> int:
+        return max(self.strides)
+
+    def sizing(self, image_size: int | None, letterbox: Letterbox) -> tuple[int, Letterbox]:
+        """The image size and letterbox to feed it with, given those that were asked for."""
+        if image_size is None:
+            image_size = self.image_size
+        check_image_size(image_size, self.stride, self.image_size if self.is_fixed else None)
+        return image_size, replace(letterbox, minimal=False) if self.is_fixed else letterbox
+
+
+class TorchNetwork(Network):
+    def __init__(self, detector: Detector, image_size: int, device: torch.device, precision: str) -> None:
+        self.detector = accelerated(detector, device, precision)
+        self.names, self.strides, self.parents = detector.names, tuple(detector.strides), detector.parents
+        self.image_size, self.is_fixed = image_size, detector.fixed_size is not None
+        self.device, self.precision = device, precision
+
+    def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
+        with hardware.autocast(self.device, self.precision):
+            output = self.detector(images)
+        if skipped_level is not None:
+            grid = output.grids[skipped_level]
+            output.logits[:, grid.start : grid.stop, 4] = -torch.inf
+        return self.detector.decode(output, min_score)
+
+
+class ExportedNetwork(Network):
+    def __init__(self, path: Path, kind: Format, precision: str, trust: Collection[str] = ()) -> None:
+        if not path.exists():
+            raise UserError(f"weights: no file {path}.")
+        if kind.why_it_cannot_run:
+            raise UserError(f"{path} cannot be run here: {kind.why_it_cannot_run}.")
+        if kind.is_program:
+            require_ours(path, trust)
+        module = kind.module()
+        try:
+            with quietly():
+                self.description, self._run, self.precision = module.read(path, precision)
+        except (UserError, OSError):
+            raise
+        except Exception as error:  # each runtime has error classes of its own
+            cause = " ".join(str(error).split())[-300:]
+            raise UserError(f"{path}: damaged, or not a whole {kind.name} model: {cause}") from error
+        stored = self.description
+        self.names, self.strides, self.parents = stored.names, stored.strides, stored.parents
+        self.image_size, self.is_fixed = stored.image_size, not stored.dynamic
+        self.device = torch.device("cuda" if kind.name == "tensorrt" else "cpu")
+        self._warned = False
+
+    def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
+        with torch.autocast(self.device.type, enabled=False):
+            if self.description.nms:
+                return self._already_suppressed(images, min_score)
+            size = self.description.batch_size or len(images)
+            parts = [self._whole_batch(part, size) for part in images.split(size)]
+        boxes, scores = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+        if skipped_level is not None:
+            cells = np.array([images.shape[2] * images.shape[3] // stride**2 for stride in self.strides])
+            scores.split((cells * scores.shape[1] // cells.sum()).tolist(), dim=1)[skipped_level].zero_()
+        return Candidates(boxes, scores)
+
+    def _whole_batch(self, images: Tensor, size: int) -> list[Tensor]:
+        filled = images if len(images) == size else functional.pad(images, (0, 0) * 3 + (0, size - len(images)))
+        return [torch.as_tensor(values)[: len(images)] for values in self._run(filled)]
+
+    def _already_suppressed(self, images: Tensor, min_score: float) -> Candidates:
+        """The file's boxes, as candidates. The caller's own NMS can then only be stricter."""
+        nms = self.description.nms
+        assert nms is not None
+        if min_score < nms.min_score and not self._warned:
+            self._warned = True
+            log.warning("The NMS inside this file drops scores under %g, whatever nms.min_score is.", nms.min_score)
+        padded = Candidates(*(torch.zeros(len(images), nms.max_boxes, width) for width in (4, len(self.names))))
+        for index, image in enumerate(images):
+            boxes, scores, labels = map(torch.as_tensor, self._run(image[None]))
+            padded.boxes[index, : len(boxes)] = boxes
+            padded.scores[index, torch.arange(len(boxes)), labels] = scores
+        return padded

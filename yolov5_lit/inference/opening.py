@@ -1,0 +1,38 @@
+"""From what the user gave as `weights` to a `Network`."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from yolov5_lit import hardware
+from yolov5_lit.errors import UserError, require_range
+from yolov5_lit.export.formats import format_of
+from yolov5_lit.inference.combining import Ensemble, TestTimeAugmentation
+from yolov5_lit.inference.networks import ExportedNetwork, Network, TorchNetwork
+from yolov5_lit.weights.loading import load_weights
+
+WeightsFiles = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+def open_network(
+    weights: WeightsFiles, device: str = "auto", precision: str = "auto", tta: bool = False, trust: Collection[str] = ()
+) -> Network:
+    files = [weights] if isinstance(weights, str | os.PathLike) else list(weights)
+    require_range("The number of weights files", len(files), 1)
+    members = [_open(Path(file), device, precision, trust) for file in files]
+    if tta:
+        members = [TestTimeAugmentation(member) for member in members]
+    return members[0] if len(members) == 1 else Ensemble(members)
+
+
+def _open(path: Path, device: str, precision: str, trust: Collection[str]) -> Network:
+    chosen, kind = hardware.choose_device(device), format_of(path)
+    if kind is None:
+        stored = load_weights(path)
+        precision = hardware.choose_precision(precision, chosen)
+        return TorchNetwork(stored.detector(trust), stored.image_size, chosen, precision)
+    precision = hardware.choose_precision(precision, hardware.choose_device("cpu"))
+    network = ExportedNetwork(path.expanduser(), kind, precision, trust)
+    if device != "auto" and network.device.type != chosen.type:
+        raise UserError(f"{path}: a {kind.name} file is run on {network.device}, not on {device}.")
+    return network

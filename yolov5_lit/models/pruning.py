@@ -1,0 +1,15 @@
+"""Magnitude pruning. Zeros make a file compress well; they make a dense convolution no quicker."""
+
+from torch import nn
+from torch.nn.utils import prune as pruning
+
+from yolov5_lit.errors import require_range
+
+
+def prune(model: nn.Module, share: float) -> None:
+    """Sets that share of each convolution's weights, the smallest, to zero."""
+    require_range("prune", share, 0, 0.99)
+    for conv in model.modules():
+        if isinstance(conv, nn.Conv2d):
+            conv.weight.data = conv.weight.data.contiguous()
+            pruning.remove(pruning.l1_unstructured(conv, "weight", float(share)), "weight")

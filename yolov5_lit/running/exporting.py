@@ -1,0 +1,156 @@
+"""Carries out one export: prune, convert, check against PyTorch, and score before and after."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yolov5_lit.config.composing import compose_config
+from yolov5_lit.config.overrides import parse, quoted
+from yolov5_lit.config.prediction import ExportConfig
+from yolov5_lit.data.readers import open_dataset
+from yolov5_lit.errors import UserError
+from yolov5_lit.export.description import Description
+from yolov5_lit.export.formats import FORMATS, Format, quietly
+from yolov5_lit.export.graph import Graph, Job, as_input
+from yolov5_lit.export.programs import remember_as_ours
+from yolov5_lit.files import write_json
+from yolov5_lit.inference.checking import check, probes
+from yolov5_lit.inference.inputs import fit
+from yolov5_lit.inference.networks import ExportedNetwork, TorchNetwork
+from yolov5_lit.models.pruning import prune
+from yolov5_lit.ops.letterbox import Letterbox
+from yolov5_lit.ops.nms import NMS
+from yolov5_lit.running.messages import show_messages
+from yolov5_lit.streams.sources import find_sources
+from yolov5_lit.training.run_folder import output_folder, require_unused
+from yolov5_lit.weights.format import Weights, save_weights
+from yolov5_lit.weights.loading import load_weights
+
+log = logging.getLogger(__name__)
+
+_CHECKED_IMAGES = 4
+
+
+class Export:
+    """Building one checks every setting, and writes nothing."""
+
+    def __init__(self, config: ExportConfig) -> None:
+        if not config.weights:
+            raise UserError("Say what to export: weights=runs/train/.../best.safetensors")
+        self.config, self.kind = config, FORMATS.get(config.format)
+        if self.kind:
+            if self.kind.name == "tensorrt" and self.kind.why_it_cannot_run:
+                raise UserError(f"{self.kind.why_it_cannot_run}, also to build an engine.")
+            self.kind.module(writing=True)
+        if config.output_dir:
+            require_unused(Path(config.output_dir).expanduser())
+        weights = load_weights(config.weights)
+        self.detector = detector = weights.detector(config.trust)
+        self.image_size = weights.image_size if config.data.image_size is None else config.data.image_size
+        detector.check_image_size(self.image_size)
+        can_be_dynamic = detector.fixed_size is None and (self.kind is None or self.kind.can_be_dynamic)
+        if config.dynamic and not can_be_dynamic:
+            raise UserError(f"{detector.spec.name} as {config.format} has a fixed shape: leave out dynamic=true.")
+        self.dynamic = can_be_dynamic if config.dynamic is None else config.dynamic
+        self.images = [self._letterboxed(file) for file in self._image_files()]
+
+    def run(self) -> Path:
+        """Gives the model's main file. One that fails its check is not kept."""
+        config = self.config
+        report: dict[str, Any] = {"settings": asdict(config)}
+        if config.data.path:
+            report["map_before"] = self._score(config.weights)
+        if config.prune:
+            prune(self.detector, config.prune)
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, "model" + (self.kind.suffix if self.kind else ".safetensors"))
+            if self.kind:
+                if config.with_nms:  # which may leave no box to compare, so the network is checked without it too
+                    report["check_without_nms"] = self._convert(self.kind, file, None)
+                report["check"] = self._convert(self.kind, file, config.nms if config.with_nms else None)
+            else:
+                save_weights(Weights.of(self.detector, self.image_size), file)
+            folder = output_folder("export", config.output_dir)
+            for part in Path(scratch).iterdir():
+                shutil.move(part, folder)
+        file = folder / file.name
+        if config.data.path and not (self.kind and self.kind.why_it_cannot_run):
+            report["map_after"] = self._score(file)
+            log.info("AP %.3f before, %.3f after", report["map_before"], report["map_after"])
+        elif config.prune or config.int8:
+            log.info("Its cost in AP was not measured: that needs data.path, and a file that runs here.")
+        write_json(folder / "export.json", report)
+        log.info("Model: %s", file)
+        return file
+
+    def _convert(self, kind: Format, file: Path, nms: NMS | None) -> dict[str, Any] | str:
+        config, detector = self.config, self.detector
+        description = Description(
+            detector.names,
+            self.image_size,
+            tuple(detector.strides),
+            self.dynamic,
+            batch_size=config.data.batch_size or (None if self.dynamic and not config.with_nms else 1),
+            nms=nms,
+            precision="int8" if config.int8 else "32-true",
+            parents=detector.parents,
+        )
+        calibration = map(as_input, self.images) if config.int8 else None
+        log.info("Converting %s to %s%s", detector.spec.name, kind.name, " with NMS" * bool(nms))
+        with quietly(), torch.no_grad():
+            kind.module().write(Job(Graph(detector, description.nms), description, config.opset, calibration), file)
+        if kind.why_it_cannot_run:
+            log.warning("It was converted but not run, so it is unchecked: %s.", kind.why_it_cannot_run)
+            return "converted but not run"
+        if kind.is_program:
+            remember_as_ours(file)
+        exported = ExportedNetwork(file, kind, "32-true")
+        original = TorchNetwork(detector, self.image_size, torch.device("cpu"), "32-true")
+        report = check(exported, original, [*probes(exported), *self.images[:_CHECKED_IMAGES]])
+        shapes = ", ".join("x".join(map(str, shape)) for shape in report["shapes"])
+        agreement = (
+            f"boxes overlap by {report['mean_iou']:.2f} on average"
+            if config.int8
+            else f"boxes agree to {report['box_error']:.1g} pixels, scores to {report['score_error']:.1g}"
+        )
+        log.info("Checked against PyTorch at %s: %s %s", shapes, f"{report['boxes']:,}", agreement)
+        return report
+
+    def _image_files(self) -> Sequence[Path]:
+        """For calibrating and checking: spread evenly, and never those that are scored."""
+        config, files = self.config, []
+        if config.calibration:
+            files = [Path(source.label) for source in find_sources(config.calibration) if source.is_image]
+        elif config.data.path and (split := open_dataset(Path(config.data.path)).splits.get("train")):
+            files = [split.path(index) for index in range(len(split))]
+        if config.int8 and not files:
+            raise UserError("There are no training images to calibrate on. Give calibration=a_folder of images.")
+        count = min(config.calibration_images if config.int8 else _CHECKED_IMAGES, len(files))
+        return [files[index * len(files) // count] for index in range(count)]
+
+    def _letterboxed(self, file: Path) -> Tensor:
+        image, letterbox = fit(file, self.image_size), Letterbox(minimal=self.dynamic)
+        size = letterbox.padded_size(np.array(image.pixels.shape[1::-1]), self.image_size, self.detector.stride)
+        return letterbox.stack([image.pixels], [image.original_size], size.tolist())[0]
+
+    def _score(self, weights: object) -> float:
+        """With one letterbox on both sides, in fp32."""
+        from yolov5_lit.running.validation import validate  # Lightning's import is seconds that most exports can save
+
+        settings = [f"weights={quoted(weights)}", f"data.path={quoted(self.config.data.path)}", "trainer.precision=32"]
+        settings += [f"data.image_size={self.image_size}", f"letterbox.minimal={self.dynamic}"]
+        return validate(*settings, f"trust=[{','.join(map(quoted, self.config.trust))}]")["map"]
+
+
+def export_model(*settings: str) -> Path:
+    """What `yolov5-lit export` makes of the same words. Gives the model's main file."""
+    show_messages()
+    return Export(compose_config("export", ExportConfig, parse(settings))).run()

@@ -1,0 +1,1 @@
+"""Prediction over files and streams: reading them, and writing what was found."""

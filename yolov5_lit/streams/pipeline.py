@@ -1,0 +1,111 @@
+"""Reading, inference and writing at the same time, with a bounded number of images between them."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import islice, repeat, takewhile
+from typing import TypeVar
+
+from yolov5_lit.errors import UserError
+from yolov5_lit.hardware import usable_cores
+from yolov5_lit.inference.inputs import FittedImage
+from yolov5_lit.inference.predictor import Predictor
+from yolov5_lit.streams.outputs import Found, Outputs
+from yolov5_lit.streams.sources import Source
+from yolov5_lit.streams.video import Frame, Video
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Pipeline:
+    def __init__(self, predictor: Predictor, outputs: Outputs) -> None:
+        self.predictor, self.outputs = predictor, outputs
+        self.faults: list[str] = []  # of the sources that could not be read, or not to their end
+        self.images = 0  # and frames
+
+    def run(self, sources: Sequence[Source]) -> None:
+        """However it ends, all that was found has been handed to `outputs`."""
+        pending: deque[Future[None]] = deque()
+        with ThreadPoolExecutor(usable_cores()) as any_order, ThreadPoolExecutor(1) as in_order:
+            for found in self._found(sources):
+                pending.append(any_order.submit(self.outputs.write_files, found))
+                pending.append(in_order.submit(self.outputs.write_in_order, found))
+                self.images += 1
+                waiting = 1 if found.video and found.video.is_live else self.predictor.batch_size
+                while len(pending) > 2 * waiting:
+                    pending.popleft().result()
+            for each in pending:
+                each.result()
+
+    def _found(self, sources: Sequence[Source]) -> Iterator[Found]:
+        yield from self._in_images([source for source in sources if source.is_image])
+        for source in sources:
+            if not source.is_image:
+                yield from self._in_video(source)
+
+    def _in_images(self, sources: Sequence[Source]) -> Iterator[Found]:
+        def read(source: Source) -> tuple[Source, FittedImage] | None:
+            try:
+                return source, self.predictor.fit(source.label)
+            except UserError as error:
+                self.faults.append(str(error))
+                return None
+
+        size = self.predictor.batch_size
+        images = _ahead((partial(read, source) for source in sources), size, usable_cores())
+        for batch in _batches(filter(None, images), size):
+            for (source, _), result in zip(batch, self.predictor.detect([image for _, image in batch]), strict=True):
+                log.info("%s: %s", source.name, result.summary())
+                yield Found(source, result)
+
+    def _in_video(self, source: Source) -> Iterator[Found]:
+        try:
+            video = Video(source)
+        except UserError as error:
+            self.faults.append(str(error))
+            return
+
+        def read() -> tuple[Frame, FittedImage] | None:
+            frame = video.read()
+            return frame and (frame, self.predictor.fit(frame.pixels))
+
+        # A live frame that waited for others, or for its turn, would be an old one.
+        size, depth = (1, 0) if video.is_live else (self.predictor.batch_size,) * 2
+        log.info("%s: %.4g frames a second%s", source.label, video.rate, "; Ctrl-C ends it" * video.is_live)
+        told_at = time.monotonic()
+        with closing(video), closing(_ahead(repeat(read), depth, threads=1)) as frames:
+            for batch in _batches(filter(None, takewhile(bool, frames)), size):
+                for (frame, _), result in zip(batch, self.predictor.detect([image for _, image in batch]), strict=True):
+                    yield Found(source, result, frame, video)
+                if time.monotonic() - told_at > _SECONDS_BETWEEN_LINES:
+                    told_at = time.monotonic()
+                    log.info("  frame %d: %s", frame.number, result.summary())
+        if video.fault:
+            self.faults.append(video.fault)
+
+
+def _ahead(tasks: Iterable[Callable[[], Item]], depth: int, threads: int) -> Generator[Item, None, None]:
+    """The tasks' results in order, with `depth` more of them under way."""
+    pending: deque[Future[Item]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for task in tasks:
+            pending.append(pool.submit(task))
+            if len(pending) > depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _batches(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    while batch := list(islice(items, size)):
+        yield batch

@@ -1,0 +1,57 @@
+"""What `source=` stands for, and the name that each of its files has in the output."""
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from yolov5_lit.data.images import IMAGE_SUFFIXES
+from yolov5_lit.errors import UserError
+
+_SUFFIXES = "mp4 m4v mov avi mkv webm mpg mpeg ts mts wmv flv ogv 3gp"
+VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+_SCHEMES = ("rtsp", "rtsps", "rtmp", "http", "https")
+
+
+class Source(NamedTuple):
+    address: Path | str | int  # a file, a URL or a camera's number
+    label: str  # for messages and tables; a URL's password and query are left out
+    name: Path  # below the files' common folder
+    stem: str  # `name` without its suffix, unless two files would then share it
+
+    @property
+    def is_image(self) -> bool:
+        return isinstance(self.address, Path) and self.address.suffix.lower() not in VIDEO_SUFFIXES
+
+
+def find_sources(source: str) -> list[Source]:
+    """A file, the images and videos in a folder and below it, those that match a glob, a camera or a stream."""
+    if "://" in source:
+        scheme, _, rest = source.partition("://")
+        if scheme.lower() not in _SCHEMES:
+            raise UserError(f"source: {scheme}:// is not one of {', '.join(_SCHEMES)}.")
+        url = urlsplit(f"//{rest.rpartition('@')[2]}")
+        return [Source(source, f"{scheme}://{url.netloc}{url.path}", Path("stream"), "stream")]
+    path = Path(source).expanduser()
+    if camera := re.fullmatch(r"/dev/video(\d+)" if path.exists() else r"(?:/dev/video)?(\d{1,3})", source):
+        return [Source(int(camera[1]), f"camera {camera[1]}", Path("camera"), "camera")]
+    if path.is_file():
+        return _named([path])
+    pattern = f"{glob.escape(str(path))}/**/*" if path.is_dir() else str(path)
+    matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
+    if files := [file for file in matches if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and file.is_file()]:
+        return _named(files)
+    raise UserError(f"source: no image or video {'in' if path.is_dir() else 'at'} {source}.")
+
+
+def _named(files: Sequence[Path]) -> list[Source]:
+    files = sorted({Path(os.path.normpath(file.absolute())) for file in files})
+    root = os.path.commonpath([file.parent for file in files])
+    names = [file.relative_to(root) for file in files]
+    uses = Counter(str(each).casefold() for name in names for each in {name, name.with_suffix("")})
+    stems = [name.with_suffix("") if uses[str(name.with_suffix("")).casefold()] == 1 else name for name in names]
+    return [Source(file, str(file), name, str(stem)) for file, name, stem in zip(files, names, stems, strict=True)]

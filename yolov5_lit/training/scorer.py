@@ -1,0 +1,29 @@
+"""Scores any `Network`, exported files and ensembles too, through a Lightning Trainer."""
+
+import torch
+from lightning import LightningModule
+
+from yolov5_lit.evaluation.coco import CocoMetric, Evaluation
+from yolov5_lit.inference.networks import Network
+from yolov5_lit.ops.nms import NMS, detect
+from yolov5_lit.structures import Batch
+from yolov5_lit.training.datamodule import DetectionDataModule
+
+
+class Scorer(LightningModule):
+    def __init__(self, network: Network, data: DetectionDataModule, nms: NMS, max_detections: int) -> None:
+        super().__init__()
+        self.network, self.nms, self.classes = network, nms, data.model_labels
+        self.metric = CocoMetric(data.ground_truth, max_detections)
+        self.evaluation: Evaluation | None = None
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        assert batch.placements is not None
+        device = self.network.device
+        with torch.autocast(self.device.type, enabled=False):  # the network has a precision of its own
+            candidates = self.network(batch.images.to(device), self.nms.min_score)
+            self.metric.update(detect(candidates, self.nms, batch.placements.to(device), self.classes), batch.indices)
+
+    def on_validation_epoch_end(self) -> None:
+        self.evaluation = self.metric.compute()
+        self.metric.reset()
