@@ -128,7 +128,8 @@ class Model(nn.Module):
     def forward(self, x):
         maps = [x]
         for layer in self.model:
-            maps.append(layer(maps[-1] if layer.f == -1 else [maps[-1 if f == -1 else f + 1] for f in layer.f]))
+            inputs = [maps[-1 if f == -1 else f + 1] for f in np.atleast_1d(layer.f)]
+            maps.append(layer(inputs if isinstance(layer.f, list) else inputs[0]))
         return maps[-1]
 
 

@@ -8,16 +8,20 @@ import timm
 import torch
 from lightning import Callback
 from torch import nn
+from torchvision.ops import SqueezeExcitation
 
-from tests.helpers import TINY
+from tests.helpers import TINY, tiny_detector
 from tests.test_ops import random_boxes
-from yolov5_lit import compose, load_weights
+from yolov5_lit import compose, load_weights, save_weights
+from yolov5_lit.blocks import freebies, specials
 from yolov5_lit.blocks.csp import BottleneckCSP, ResidualStack
 from yolov5_lit.blocks.pooling import SPP
 from yolov5_lit.blocks.stems import Focus
-from yolov5_lit.config.sources import CONF
+from yolov5_lit.files import CONF
+from yolov5_lit.models import fusions, other_heads
 from yolov5_lit.models.cost import count_parameters
 from yolov5_lit.running.training import Training
+from yolov5_lit.weights.format import Weights
 
 PROBE = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 
@@ -106,6 +110,25 @@ def is_average(run):
     return not torch.equal(run.model.head.convs.p3.bias, run.module.detector.head.convs.p3.bias)
 
 
+def is_partly_hidden(a, b):
+    return 0 < (torch.cat(a.images) != torch.cat(b.images)).float().mean() < 0.5
+
+
+def has(kind, count):
+    """With weights that all learn."""
+
+    def holds(a, b):
+        names = [
+            f"{path}.{name}"
+            for path, module in a.model.named_modules()
+            if type(module) is kind
+            for name, _ in module.named_parameters()
+        ]
+        return len(a.layers(kind)) == count and sum(moved(a, name) for name in names) > 0.8 * len(names)
+
+    return holds
+
+
 # For each ablation: what must hold between it and the baseline, then settings that both get.
 CONTRACTS = {
     "spp": (lambda a, b: a.layers(SPP) and not b.layers(SPP),),
@@ -192,6 +215,50 @@ CONTRACTS = {
     "merge_nms": (lambda a, b: other_nms(a, b) and a.kept_by_nms[1] == b.kept_by_nms[1],),
     "diou_nms": (other_nms,),
     "soft_nms": (other_nms,),
+    **dict.fromkeys(["cutout", "random_erasing", "hide_and_seek", "gridmask"], (is_partly_hidden,)),
+    "cutmix": (lambda a, b: other_images(a, b) and a.pairs != b.pairs,),
+    "dropblock": (lambda a, b: changes("obj_loss")(a, b) and a.module.detector.dropout[0].progress.fraction == 0.5,),
+    "spatial_dropout": (changes("obj_loss"),),
+    "drop_path": (lambda a, b: changes("obj_loss")(a, b) and len(a.layers(freebies.DropPath)) == 4,),
+    "weighted_residuals": (lambda a, b: moved(a, "backbone.stages.p2.block.bottlenecks.0.add.change_scale"),),
+    "hard_examples": (lambda a, b: a.metrics["train/obj_loss"] < b.metrics["train/obj_loss"],),
+    "distillation": (
+        lambda a, b: a.metrics["train/distillation_loss"] > 0 and changes("gradient_norm")(a, b),
+        "hyp.teacher=teacher.safetensors",
+    ),
+    "self_adversarial": (
+        changes("obj_loss"),
+        "hyp.warmup_min_batches=0",
+        "hyp.warmup_epochs=0",
+        "trainer.max_epochs=6",
+    ),
+    "cmbn": (
+        changes("obj_loss"),
+        *("hyp.nominal_batch_size=12", "hyp.warmup_min_batches=0", "hyp.warmup_epochs=0", "trainer.max_epochs=4"),
+    ),
+    "aspp": (has(specials.ASPP, 1),),
+    "rfb": (has(specials.RFB, 1),),
+    "se": (has(SqueezeExcitation, 3),),
+    "sam": (has(specials.SAM, 3),),
+    "sfam": (has(fusions.SFAM, 1),),
+    "asff": (has(fusions.AdaptiveSum, 3),),
+    "bifpn": (has(fusions.NormalisedSum, 8),),
+    "prelu": (activation(nn.PReLU),),
+    "relu6": (activation(nn.ReLU6),),
+    "selu": (activation(nn.SELU),),
+    "decoupled_head": (lambda a, b: has(other_heads.DecoupledHead, 1)(a, b) and a.pairs == b.pairs,),
+    "anchor_free": (
+        lambda a, b: a.model.anchors is None and 0 < a.pairs < b.pairs and a.module.loss.gains["box"] == 5,
+    ),
+    "implicit_head": (has(other_heads.Implicit, 3),),
+    "ota": (lambda a, b: 0 < a.pairs < b.pairs,),
+    "softmax_classes": (changes("cls_loss"),),
+    "ignore_overlapping": (
+        lambda a, b: a.metrics["train/obj_loss"] < b.metrics["train/obj_loss"],
+        "model.assigner.rule=best_iou",
+        "hyp.autoanchor=always",
+    ),
+    "iou_kmeans": (lambda a, b: not torch.equal(a.model.anchors, b.model.anchors), "hyp.autoanchor=always"),
 }
 
 
@@ -224,6 +291,7 @@ def observe(shapes, tmp_path_factory):
 def test_contract(file, observe, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("bf16.yaml").write_text("trainer: {precision: bf16-mixed}\n")
+    save_weights(Weights.of(tiny_detector(seed=1), 160), "teacher.safetensors")
     # Stands in for the download, which only the start of a training may ask for.
     downloads = []
     monkeypatch.setattr(

@@ -89,7 +89,7 @@ def test_loss_equals_its_definition(seed, count, changes):
     logits = torch.randn_like(OUTPUT.logits)
     terms = loss_of(**changes)(OUTPUT._replace(logits=logits), targets).terms
     assert {name: float(term) for name, term in terms.items()} == pytest.approx(
-        slow_loss(logits, targets, LossSettings(**changes)), rel=1e-4
+        slow_loss(logits, targets, LossSettings(**changes).with_gains({})), rel=1e-4
     )
 
 

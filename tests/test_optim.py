@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.helpers import tiny_detector
-from yolov5_lit import Optimisation
+from yolov5_lit import Optimisation, compose
 from yolov5_lit.optim.ema import MovingAverage
 from yolov5_lit.optim.muon import MuonWithAdamW
 from yolov5_lit.optim.optimizers import build_optimizer
@@ -76,3 +76,21 @@ def test_muon_equals_pytorchs_on_the_flattened_kernels(shape):
         theirs.step()
     moved, expected = torch.stack(kernels).flatten(2) - start, torch.stack(matrices) - start
     assert (moved - expected).norm() < 0.05 * expected.norm()  # both work in bf16
+
+
+@pytest.mark.parametrize(
+    ("epochs", "expected"),
+    [(50, (1, 0.95, 0.1)), (800, (0.5, 1 - 0.05 / 16, 0.1)), (2, (1.5, 0, 0.5)), (10**6, (0.25, 0.9999, 0.1))],
+)
+def test_rates_and_averages_follow_the_length_of_the_run(epochs, expected):
+    settings = Optimisation(tuned_steps=500, ema_decay=0.95, batch_norm_momentum=0.1, nominal_batch_size=None)
+    schedule = Schedule(settings, epochs, 10, 8)
+    assert (schedule.rate_scale, schedule.ema_decay, schedule.batch_norm_momentum) == pytest.approx(expected)
+
+
+def test_the_fast_recipe_augments_a_longer_run_more():
+    assert [compose("hyp=fast", f"trainer.max_epochs={epochs}").hyp.scale for epochs in (5, 60, 300)] == [
+        0.25,
+        0.375,
+        0.5,
+    ]

@@ -1,16 +1,18 @@
 import json
 import os
+import shutil
 import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
 
 from tests import reference_shaped
-from tests.helpers import NAMES, cli, tiny_detector
+from tests.helpers import NAMES, cli, read_csv, tiny_detector
 from yolov5_lit import Predictor, load_weights, save_weights
 from yolov5_lit.errors import UserError
 from yolov5_lit.weights.format import Weights
@@ -100,7 +102,7 @@ def test_a_stored_import_path_is_not_followed_unless_trusted(tiny, tmp_path, slo
     [
         (lambda path: path.write_bytes(b"<html>"), "not a whole safetensors file"),
         (lambda path: with_metadata(path, dict.clear), "does not describe its model"),
-        (lambda path: with_metadata(path, lambda stored: stored.update(format_version="2")), "needs a newer"),
+        (lambda path: with_metadata(path, lambda stored: stored.update(format_version="3")), "needs a newer"),
         (lambda path: with_part(path, name="${oc.env:HOME}"), "interpolation"),
         (lambda path: with_part(path, width=0.5), "do not fit"),
         (lambda path: with_part(path, width=1e6), "model.width"),
@@ -122,14 +124,29 @@ def test_weights_come_back_whole_with_their_anchors_and_names(tmp_path):
     torch.testing.assert_close(loaded.detector()(IMAGES), detector(IMAGES), rtol=0, atol=0)
 
 
-def test_the_names_of_format_version_1_stay():
+def test_a_run_of_format_version_1_opens_predicts_and_resumes(tmp_path):
+    """`tests/stored/format_1` was written by the first release, and broken off after its first epoch."""
+    run = shutil.copytree(Path(__file__).parent / "stored/format_1", tmp_path / "run")
+    then = [[-0.1060, 0.0292, -0.1889], [-0.1365, -0.0784, 0.2298], [0.0999, 0.2689, -0.3038]]
+    for file in ("best.safetensors", "last.ckpt"):
+        logits = load_weights(run / file).detector()(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64)).logits
+        torch.testing.assert_close(logits[0, ::100, :3], torch.tensor(then), atol=1e-4, rtol=0)
+    first_epoch = read_csv(run / "metrics.csv")[0]
+    assert cli("train", f"resume={run}") == 0
+    first, second = read_csv(run / "metrics.csv")
+    assert first == first_epoch and float(second["train/box_loss"]) < float(first["train/box_loss"])
+
+
+def test_the_stored_names_stay():
     """Stored files depend on these names and on what they mean: a change needs a migration."""
     weights = Weights.of(tiny_detector(), 64)
     assert sorted(weights.metadata()) == ["anchors", "format", "format_version", "image_size", "model", "names"]
     stored = json.loads(weights.metadata()["model"])
     assert " ".join(stored) == (
         "name depth width channels repeats neck_repeats first_level anchors "
-        "activation stem block pooling backbone neck head coder assigner box_loss loss"
+        "activation stem block pooling backbone neck head coder assigner box_loss loss "
+        "layers separable norm residual dropout attention readout objectness_loss class_loss background "
+        "extra_losses gains recipe image_size"
     )
     assert {
         "backbone.stem.conv.weight",

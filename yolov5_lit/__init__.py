@@ -16,7 +16,7 @@ _HOMES = {
     "transfer": "weights.transfer",
     "save_weights": "weights.format",
     "Optimisation": "optim.settings",
-    "LossSettings": "losses.compute_loss",
+    "LossSettings": "losses.settings",
     "Augmentation": "data.augment.settings",
     "NMS": "ops.nms",
     "Letterbox": "ops.letterbox",

@@ -12,6 +12,8 @@ import yaml
 
 from yolov5_lit.errors import UserError
 
+_PACKAGE = Path(__file__).resolve().parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 32
 MAX_YAML_NODES = 500_000  # with aliases expanded

@@ -6,7 +6,7 @@ a mapping with either under `_target_` and the part's own arguments beside it.
 
 import importlib
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from yolov5_lit.errors import UserError, did_you_mean
@@ -68,11 +68,21 @@ def resolve(where: str, spec: PartSpec, built_ins: Mapping[str, Factory], trust:
     return Part(where, _import(where, target, trust), arguments)
 
 
-def require_trusted(where: str, parts: Mapping[str, PartSpec], trust: Collection[str]) -> None:
+def require_trusted(where: str, parts: Iterable[tuple[str, PartSpec]], trust: Collection[str]) -> None:
     """Checks a whole description, as read from a file, before it joins a config, whose parts are all trusted."""
-    for slot, spec in parts.items():
-        if slot != "name" and isinstance(target := target_of(spec), str) and "." in target:
-            _require_trust(f"{where}.{slot}", target, trust)
+    for slot, spec in parts:
+        if is_own(spec):
+            _require_trust(f"{where}.{slot}", target_of(spec), trust)
+
+
+def is_own(spec: PartSpec) -> bool:
+    """Whether it is the user's, and not built in."""
+    return isinstance(target := target_of(spec), str) and "." in target
+
+
+def keywords_of(function: Callable[..., Any]) -> set[str]:
+    """The keywords that a callable, or a module's `forward`, names."""
+    return set(inspect.signature(getattr(function, "forward", function)).parameters)
 
 
 def _require_trust(where: str, path: str, trust: Collection[str]) -> None:

@@ -25,7 +25,7 @@ class Targets(NamedTuple):
 
     image: Tensor  # [T] position of the object's image in the batch
     labels: Tensor  # [T]
-    boxes: Tensor  # [T, 4]
+    boxes: Tensor  # [T, 4] all 0 for padding; all -1 where only the image's class is known
 
 
 class Batch(NamedTuple):
@@ -73,6 +73,20 @@ class DenseOutput(NamedTuple):
     logits: Tensor  # [B, N, 5 + C] four for the box, objectness, classes
     priors: Priors
     grids: tuple[Grid, ...]
+    auxiliary: Tensor | None = None  # like `logits`, from a second head that only training has
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """Width and height of the input."""
+        grid = self.grids[0]
+        return grid.columns * grid.stride, grid.rows * grid.stride
+
+
+class Progress(NamedTuple):
+    """How far a training has come. Any module with a `progress` attribute is given it before each step."""
+
+    fraction: float = 0.0
+    images: int = 0
 
 
 class Matches(NamedTuple):

@@ -2,11 +2,13 @@
 # Reaches a given AP in far fewer epochs than the published recipes, with the same network and loss.
 hyp:
   optimizer: muon
-  lr0: ${when:${weights},0.003,0.01}  # trained weights need less
-  adamw_lr0: 0.005
-  momentum: 0.9
+  tuned_steps: 500
+  lr0: ${when:${weights},0.0025,0.02}  # trained weights need less
+  adamw_lr0: ${when:${weights},0.003,0.005}
+  momentum: 0.85
   weight_decay: 0.05
   schedule: trapezoid
+  decay_fraction: 0.5
   lrf: 0.01
   warmup_fraction: 0.05
   warmup_epochs: 0
@@ -17,6 +19,10 @@ hyp:
   batch_norm_momentum: 0.1
   ema_decay: 0.95
   ema_ramp: 10
-  close_mosaic: 0.2
+  close_mosaic: 0.1
+  # A short run has no time to overfit, and strong augmentation only slows it down.
+  scale: ${by_epochs:${trainer.max_epochs},0.25,0.5}
+  hsv_s: ${by_epochs:${trainer.max_epochs},0.3,0.7}
+  hsv_v: ${by_epochs:${trainer.max_epochs},0.2,0.4}
 data:
   batch_size: 8

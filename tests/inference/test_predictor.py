@@ -82,7 +82,7 @@ class FindsWhite(Network):
 @pytest.mark.parametrize("is_fixed", [False, True])
 def test_each_augmented_view_is_mapped_back_onto_the_image(is_fixed):
     network, images = FindsWhite(), torch.zeros(1, 3, 224, 320, dtype=torch.uint8)
-    network.is_fixed, network.calls = is_fixed, []
+    network.stride, network.is_fixed, network.calls = 32, is_fixed, []
     images[..., 100:200, 20:90] = 255
     torch.testing.assert_close(
         Augmented(network)(images, 0).boxes[0], torch.tensor([[20.0, 100, 90, 200]] * 3), atol=1, rtol=0

@@ -10,28 +10,48 @@ from yolov5_lit.blocks.conv import ConvBlock, ModuleFactory, batch_norm, silu
 from yolov5_lit.blocks.joining import concatenate
 
 
+class Sum(nn.Module):
+    def forward(self, x: Tensor, change: Tensor) -> Tensor:
+        return x + change
+
+
 class Bottleneck(nn.Module):
-    def __init__(self, channels: int, hidden: int, shortcut: bool, conv: ModuleFactory = ConvBlock) -> None:
+    def __init__(
+        self,
+        channels: int,
+        hidden: int,
+        shortcut: bool,
+        conv: ModuleFactory = ConvBlock,
+        residual: ModuleFactory | None = None,
+        out_channels: int | None = None,
+    ) -> None:
         super().__init__()
         self.pointwise = conv(channels, hidden, 1)
-        self.spatial = conv(hidden, channels, 3)
+        self.spatial = conv(hidden, out_channels or channels, 3)
         self.shortcut = shortcut
+        self.add = residual(channels=channels) if residual and shortcut else Sum()
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.spatial(self.pointwise(x))
-        return x + y if self.shortcut else y
+        return self.add(x, y) if self.shortcut else y
 
 
 class C3(nn.Module):
     """YOLOv5's CSP block, named for the three convolutions around its bottlenecks."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, repeats: int, shortcut: bool, conv: ModuleFactory = ConvBlock
+        self,
+        in_channels: int,
+        out_channels: int,
+        repeats: int,
+        shortcut: bool,
+        conv: ModuleFactory = ConvBlock,
+        residual: ModuleFactory | None = None,
     ) -> None:
         super().__init__()
         half = out_channels // 2
         self.entry = conv(in_channels, half)
-        self.bottlenecks = nn.Sequential(*(Bottleneck(half, half, shortcut, conv) for _ in range(repeats)))
+        self.bottlenecks = nn.Sequential(*(Bottleneck(half, half, shortcut, conv, residual) for _ in range(repeats)))
         self.bypass = conv(in_channels, half)
         self.join = conv(2 * half, out_channels)
 
@@ -50,14 +70,16 @@ class BottleneckCSP(nn.Module):
         shortcut: bool,
         conv: ModuleFactory = ConvBlock,
         activation: ModuleFactory = silu,
+        residual: ModuleFactory | None = None,
+        norm: ModuleFactory = batch_norm,
     ) -> None:
         super().__init__()
         half = out_channels // 2
         self.entry = conv(in_channels, half)
-        self.bottlenecks = nn.Sequential(*(Bottleneck(half, half, shortcut, conv) for _ in range(repeats)))
+        self.bottlenecks = nn.Sequential(*(Bottleneck(half, half, shortcut, conv, residual) for _ in range(repeats)))
         self.exit = nn.Conv2d(half, half, 1, bias=False)
         self.bypass = nn.Conv2d(in_channels, half, 1, bias=False)
-        self.norm = batch_norm(2 * half)
+        self.norm = norm(2 * half)
         self.activation = activation()
         self.join = conv(2 * half, out_channels)
 
@@ -70,12 +92,18 @@ class ResidualStack(nn.Module):
     """No CSP: every channel goes through Darknet-53's residual units."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, repeats: int, shortcut: bool, conv: ModuleFactory = ConvBlock
+        self,
+        in_channels: int,
+        out_channels: int,
+        repeats: int,
+        shortcut: bool,
+        conv: ModuleFactory = ConvBlock,
+        residual: ModuleFactory | None = None,
     ) -> None:
         super().__init__()
         self.project = nn.Identity() if in_channels == out_channels else conv(in_channels, out_channels)
         self.units = nn.Sequential(
-            *(Bottleneck(out_channels, out_channels // 2, shortcut, conv) for _ in range(repeats))
+            *(Bottleneck(out_channels, out_channels // 2, shortcut, conv, residual) for _ in range(repeats))
         )
 
     def forward(self, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from yolov5_lit.blocks.conv import ConvBlock, ModuleFactory
 from yolov5_lit.blocks.joining import concatenate
 
 
-def _max_pool(x: Tensor, size: int) -> Tensor:
+def max_pool(x: Tensor, size: int) -> Tensor:
     return functional.max_pool2d(x, size, stride=1, padding=size // 2)
 
 
@@ -23,7 +23,7 @@ class SPP(nn.Module):
         self.join = conv((1 + len(sizes)) * (in_channels // 2), out_channels)
 
     def pyramid(self, x: Tensor) -> list[Tensor]:
-        return [x, *(_max_pool(x, size) for size in self.sizes)]
+        return [x, *(max_pool(x, size) for size in self.sizes)]
 
     def forward(self, x: Tensor) -> Tensor:
         return self.join(concatenate(self.pyramid(self.reduce(x))))
@@ -38,5 +38,5 @@ class SPPF(SPP):
     def pyramid(self, x: Tensor) -> list[Tensor]:
         maps = [x]
         for size in self.sizes:
-            maps.append(_max_pool(maps[-1], size))
+            maps.append(max_pool(maps[-1], size))
         return maps

@@ -18,17 +18,21 @@ class Focus(nn.Module):
 
     PHASES = ((0, 0), (1, 0), (0, 1), (1, 1))  # row, column
 
-    def __init__(self, in_channels: int, out_channels: int, conv: ModuleFactory = ConvBlock) -> None:
+    def __init__(self, in_channels: int, out_channels: int, conv: ModuleFactory = ConvBlock, kernel: int = 3) -> None:
         super().__init__()
-        self.mix = conv(4 * in_channels, out_channels, 3)
+        self.mix = conv(4 * in_channels, out_channels, kernel)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.mix(torch.cat([x[..., row::2, column::2] for row, column in self.PHASES], dim=1))
+        return self.mix(self.phases(x))
+
+    @classmethod
+    def phases(cls, x: Tensor) -> Tensor:
+        return torch.cat([x[..., row::2, column::2] for row, column in cls.PHASES], dim=1)
 
     @classmethod
     def weight_from_6x6(cls, weight: Tensor) -> Tensor:
         """[out, in, 6, 6] to the [out, 4 * in, 3, 3] that computes the same."""
-        return torch.cat([weight[..., row::2, column::2] for row, column in cls.PHASES], dim=1)
+        return cls.phases(weight)
 
     @classmethod
     def weight_to_6x6(cls, weight: Tensor) -> Tensor:

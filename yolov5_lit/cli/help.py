@@ -24,8 +24,9 @@ Trains a detector. With no data.path, it trains briefly on built-in generated sh
   yolov5-lit train ablation=[spp,focus] trainer.devices=4
   yolov5-lit train -m model=yolov5s,yolov5m seed=0,1,2 logger=wandb    sweep
 
-  model=       yolov5n, s, m, l, x; yolov5n6 to x6; yolov5s_v5 to x_v5
-  hyp=         scratch (default), scratch_low, scratch_med, scratch_high, voc, fast, or a YAML file
+  model=       yolov5n, s, m, l, x; yolov5n6 to x6; yolov5s_v5 to x_v5; a YAML file with a layer list;
+               or of another family: yolov1, yolov2, yolo9000, yolov3, yolov4, yolov4_csp, yolox_s, yolov7, ...
+  hyp=         by default the model's own; scratch, scratch_low, scratch_med, scratch_high, voc, fast, or a YAML file
   data.path=   a folder, a data.yaml or a COCO JSON
   also         data.image_size data.batch_size trainer.* seed output_dir experiment debug logger
 

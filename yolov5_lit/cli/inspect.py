@@ -37,10 +37,10 @@ def run(overrides: Sequence[Override]) -> None:
 def _inspect_model(overrides: Sequence[Override]) -> None:
     given, _ = take(overrides, "weights", "data.image_size")
     weights = load_weights(given["weights"]) if given.get("weights") else None
-    image_size = given.get("data.image_size") or (weights.image_size if weights else 640)
-    config = compose_training(
-        [*take(overrides, "data.image_size")[1], Override("", "data.image_size", str(image_size))]
-    )
+    config = compose_training(overrides)
+    if "data.image_size" not in given:
+        config.data.image_size = weights.image_size if weights else config.model.image_size
+    image_size = config.data.image_size
     trainer = build_trainer(config.trainer, [])
     names = config.data.names or (weights.names if weights else list(map(str, range(80))))
     detector, device = building.build_model(config, names), trainer.strategy.root_device
@@ -64,8 +64,7 @@ def _inspect_dataset(config: TrainConfig) -> None:
     processes = check_settings(config)
     data = building.build_data(config)
     data.check_processes(processes)
-    detector = building.build_model(config, data.names)
-    data.stride, dataset = detector.stride, data.dataset
+    detector, dataset = building.build_model_for(config, data), data.dataset
     folder = output_folder("inspect", config.output_dir)
     splits = {name: _counts(split, data.names) for name, split in dataset.splits.items()}
     summary: dict[str, Any] = {"layout": dataset.layout, "names": data.names, "splits": splits, "notes": data.notes}
@@ -79,7 +78,9 @@ def _inspect_dataset(config: TrainConfig) -> None:
     sizes = box_sizes(shown, data.image_size)
     anchors = np.empty((0, 2))
     if detector.anchors is not None:
-        choice = choose_anchors(sizes, detector.anchors, config.hyp.anchor_t, config.hyp.autoanchor)
+        choice = choose_anchors(
+            sizes, detector.anchors, config.hyp.anchor_t, config.hyp.autoanchor, config.hyp.anchor_fit
+        )
         anchors = choice.anchors.flatten(0, 1).numpy()
         summary["anchors"] = {"recall": choice.recall, "given_recall": choice.given_recall, "sizes": anchors.tolist()}
         log.info("Anchors at %d pixels: %s", data.image_size, choice)
@@ -87,7 +88,7 @@ def _inspect_dataset(config: TrainConfig) -> None:
     write_json(folder / "dataset.json", summary)
     log.info("Counts and pictures: %s", folder)
     # Last, because with no training split this refuses, as `train` would.
-    save_picture(batch_picture(data.sample_batch(), data.names), folder / "train_batch.jpg")
+    save_picture(batch_picture(data.sample_batch(), data.model_names), folder / "train_batch.jpg")
 
 
 def _counts(split: Split, names: Sequence[str]) -> dict[str, Any]:

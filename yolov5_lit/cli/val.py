@@ -64,6 +64,8 @@ def _summarise(scores: dict[str, Any]) -> None:
     log.info("Precision and recall are at score %.3f and IoU 0.5, where F1 is best.", point["score"])
     sizes = {size: scores[f"map_{size}"] for size in ("small", "medium", "large")}
     log.info("AP by size: %s", ", ".join(f"{size} {ap:.3f}" for size, ap in sizes.items() if ap is not None))
+    if scores["map_voc07"] is not None:
+        log.info("VOC's AP50: %.3f by 2007's rule, %.3f by 2012's", scores["map_voc07"], scores["map_voc12"])
     if analysis["map_interval"]:
         log.info("AP on other images like these: %.3f to %.3f (95%%)", *analysis["map_interval"])
     log.info("AP50 lost to: %s", ", ".join(f"{kind} {lost or 0:.3f}" for kind, lost in analysis["errors"].items()))

@@ -2,19 +2,21 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from lightning import Trainer
 
 from yolov5_lit.config.schema import ScoredConfig, TrainConfig
+from yolov5_lit.errors import UserError
 from yolov5_lit.evaluation.coco import densest_image
 from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.detector import Detector
-from yolov5_lit.parts import ANY_MODULE
+from yolov5_lit.parts import ANY_MODULE, target_of
 from yolov5_lit.training.datamodule import DetectionDataModule
 from yolov5_lit.training.module import DetectionModule
+from yolov5_lit.weights.loading import load_weights
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +29,33 @@ def build_data(config: TrainConfig) -> DetectionDataModule:
     )
 
 
-def build_model(config: TrainConfig, names: Sequence[str]) -> Detector:
-    detector = build_detector(config.model, names, seed=config.seed, trust=TRUST_CONFIG)
-    detector.check_image_size(config.data.image_size)
+def build_model(config: TrainConfig, names: Sequence[str], parents: Sequence[int] | None = None) -> Detector:
+    """`parents` puts the classes into a tree, in place of any that the model came with."""
+    spec, size = config.model, config.data.image_size
+    if parents and target_of(spec.readout) == "softmax":
+        spec = replace(spec, readout={"_target_": "softmax", "parents": list(parents)})
+    detector = build_detector(spec, names, seed=config.seed, trust=TRUST_CONFIG, image_size=size)
+    detector.check_image_size(size)
     return detector
 
 
-def build_module(config: TrainConfig, detector: Detector) -> DetectionModule:
+def build_model_for(config: TrainConfig, data: DetectionDataModule) -> Detector:
+    if data.tree and target_of(config.model.readout) != "softmax":
+        raise UserError("data.tree needs model.readout=softmax, as in model=yolo9000.")
+    detector = build_model(config, data.model_names, data.tree.parents if data.tree else [-1] * len(data.names))
+    data.suit(detector.stride, is_fixed=detector.fixed_size is not None)
+    return detector
+
+
+def build_module(config: TrainConfig, detector: Detector, with_teacher: bool = True) -> DetectionModule:
+    hyp = config.hyp if with_teacher else replace(config.hyp, distillation=0)
+    # A teacher is a weights file like any other, so it gets no more trust than one.
+    teacher = load_weights(hyp.teacher).detector(config.trust) if hyp.teacher and hyp.distillation else None
     module = DetectionModule(
         detector,
-        optimisation=config.hyp,
-        loss_settings=config.hyp,
+        optimisation=hyp,
+        loss_settings=hyp,
+        teacher=teacher,
         nms=config.nms,
         max_detections=config.score.max_detections,
         compile=config.compile,
@@ -57,7 +75,7 @@ def protocol(config: ScoredConfig, data: DetectionDataModule, trainer: Trainer) 
         "data_fingerprint": data.scored_split.fingerprint(),
         "image_size": data.image_size,
         "precision": trainer.precision,
-        "letterbox": asdict(config.letterbox),
+        "letterbox": asdict(data.letterbox),
         "nms": asdict(config.nms),
         "max_detections": config.score.max_detections,
     }

@@ -35,6 +35,12 @@ _ALIASES = {
 
 # `${when:${weights},a,b}` is a if there are weights, and b if not.
 OmegaConf.register_new_resolver("when", lambda test, yes, no: yes if test else no, replace=True)
+# `${by_epochs:${trainer.max_epochs},a,b}` is a up to 20 epochs, b from 100 on, and in between in between.
+OmegaConf.register_new_resolver(
+    "by_epochs",
+    lambda epochs, short, long: round(short + (long - short) * min(max((float(epochs) - 20) / 80, 0), 1), 4),
+    replace=True,
+)
 
 
 def compose_config(command: str, schema: type[Config], overrides: Sequence[Override]) -> Config:
@@ -55,9 +61,12 @@ def compose_config(command: str, schema: type[Config], overrides: Sequence[Overr
         _, part, argument = key.split(".", 2)
         if part not in plain.get("model", {}):
             raise UserError(f"There is no setting 'model.{part}'.{did_you_mean(part, plain.get('model', {}))}")
-        if not isinstance(plain["model"][part], dict):
-            plain["model"][part] = {"_target_": plain["model"][part]}
-        plain["model"][part][argument] = values.get(key)
+        holder, (*path, last) = plain["model"], [part, *argument.split(".")]
+        for name in path:
+            if not isinstance(holder.get(name), dict):
+                holder[name] = {"_target_": holder.get(name)}
+            holder = holder[name]
+        holder[last] = values.get(key)
     return typed(plain, schema)
 
 
@@ -159,7 +168,7 @@ def ablation_settings(name: str) -> dict[str, Any]:
     if not isinstance(model := alone.get("model", {}), dict):
         raise UserError(f"The ablation {name} sets `model` itself, but can only change its keys, such as model.width.")
     for part, value in model.items():  # `pooling: spp` is short for `pooling: {_target_: spp}`
-        model[part] = {"_target_": value} if isinstance(value, str) and part != "name" else value
+        model[part] = {"_target_": value} if isinstance(value, str) and part not in ("name", "recipe") else value
     return flattened(alone)
 
 

@@ -21,6 +21,10 @@ _PATH_KEYS = (
     "datasets",
     "space",
     "baseline",
+    "data.tree",
+    "data.tree_map",
+    "data.class_images",
+    "hyp.teacher",
     "calibration",
 )
 _PARSER = OverridesParser.create()

@@ -8,7 +8,7 @@ from typing import Any
 from yolov5_lit.config.common import Common
 from yolov5_lit.data.augment.settings import Augmentation
 from yolov5_lit.errors import require_choice, require_range
-from yolov5_lit.losses.compute_loss import LossSettings
+from yolov5_lit.losses.settings import LossSettings
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.ops.letterbox import Letterbox
 from yolov5_lit.ops.nms import NMS

@@ -6,16 +6,15 @@ import zlib
 from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from yolov5_lit.config.overrides import Override, as_list, quoted
 from yolov5_lit.errors import UserError, did_you_mean
-from yolov5_lit.files import read_yaml
+from yolov5_lit.files import CONF, read_yaml
+from yolov5_lit.models.layer_list import from_yolov5_form
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
 GROUPS = ("model", "hyp", "data", "logger", "experiment", "debug", "ablation")
 USER_CONF = "YOLOV5_LIT_CONFIG_DIR"
 _NAMED_FILES: dict[tuple[str, str], Path] = {}  # so that two files of one name get two names
@@ -76,6 +75,11 @@ def _register(group: str, file: Path, name: str) -> str:
         raise UserError(f"{file} must hold settings as `key: value` lines.")
     if group == "data" and "train" in node:
         raise UserError(f"{file} describes a dataset. Give it as data.path={file}.")
+    if group == "model" and isinstance(node.get("backbone"), ListConfig):
+        try:
+            node = OmegaConf.create(from_yolov5_form(file.stem, OmegaConf.to_container(node)))  # type: ignore[arg-type]
+        except UserError as error:
+            raise UserError(f"{file}: {error}") from error
     is_whole = group in _WHOLE_CONFIG_GROUPS or b"@package _global_" in file.read_bytes()
     ConfigStore.instance().store(f"{name}.yaml", node, group=group, package="_global_" if is_whole else group)
     return name

@@ -1,20 +1,23 @@
 """Composes the config of a training, and compares configs."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from hydra.core.config_store import ConfigStore
 
-from yolov5_lit.config.building import build_model
+from yolov5_lit.config.building import TRUST_CONFIG, build_model
 from yolov5_lit.config.composing import compose_config, flattened, typed
 from yolov5_lit.config.overrides import Override, as_list, parse, quoted, take
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.trainer import build_trainer
 from yolov5_lit.errors import UserError
+from yolov5_lit.models.build import build_detector, named_parts
 from yolov5_lit.models.spec import ModelSpec
-from yolov5_lit.parts import require_trusted
+from yolov5_lit.parts import require_trusted, target_of
 from yolov5_lit.training.batch_size import LARGEST, fitting_batch_size
 from yolov5_lit.training.datamodule import default_image_size
 from yolov5_lit.training.run_folder import RunFolder
@@ -33,36 +36,53 @@ def compose(*overrides: str) -> TrainConfig:
 
 
 def compose_training(overrides: Sequence[Override]) -> TrainConfig:
-    given, _ = take(overrides, "weights", "model", "model.anchors", "trust")
+    given, _ = take(overrides, "weights", "model", "model.anchors", "hyp", "trust")
     if given.get("weights") and "model" not in given:
         overrides = [Override("", "model", _model_of(given["weights"], as_list(given.get("trust")))), *overrides]
     config = compose_config("train", TrainConfig, overrides)
     if config.weights and not given.get("weights") and config.model.name == ModelSpec.name:  # named by a YAML
         return compose_training([Override("", "weights", quoted(config.weights)), *overrides])
 
+    if "hyp" not in given and config.choices.get("hyp") == ModelSpec.recipe != config.model.recipe:
+        config = compose_config("train", TrainConfig, [Override("", "hyp", quoted(config.model.recipe)), *overrides])
+    config.hyp = config.hyp.with_gains(config.model.gains)
+
     # Absolute paths, so that the run resumes from any working folder.
-    if config.data.path:
-        config.data.path = str(Path(config.data.path).expanduser().resolve())
-    image_size = default_image_size(config.data.path)
+    for key in ("path", "tree", "tree_map", "class_images"):
+        if path := getattr(config.data, key):
+            setattr(config.data, key, str(Path(path).expanduser().resolve()))
+    if config.hyp.teacher:
+        config.hyp.teacher = str(locate_weights(config.hyp.teacher).resolve())
+    image_size = config.model.image_size
     if config.weights:
         config.weights = str(locate_weights(config.weights).resolve())
         weights = load_weights(config.weights)
-        image_size = weights.image_size if config.data.path else image_size
+        image_size = image_size if target_of(weights.spec.head) == "classifier" else weights.image_size
         # Trained box outputs mean nothing without their anchors.
         have_one_shape = list(map(len, weights.spec.anchors)) == list(map(len, config.model.anchors))
         if "model" in given and "model.anchors" not in given and have_one_shape:
             config.model.anchors = weights.spec.anchors
     if config.data.image_size is None:
-        config.data.image_size = image_size
+        config.data.image_size = image_size if config.data.path else _size_for_shapes(config.model)
     if config.data.batch_size == "auto":
         config.data.batch_size, config.choices["batch_size"] = _fitting_batch_size(config), "auto"
     return config
 
 
+def _size_for_shapes(model: ModelSpec) -> int:
+    stride = 2 ** len(model.channels)
+    if model.layers:
+        with torch.device("meta"):
+            stride = build_detector(
+                replace(model, readout="sigmoid"), ["any"], trust=TRUST_CONFIG, image_size=64
+            ).stride
+    return max(math.ceil(default_image_size(None) / stride), 2) * stride
+
+
 def _fitting_batch_size(config: TrainConfig) -> int:
     """Settled here, so that the run's config has a number, and resumes with it on any machine."""
-    trainer, detector = build_trainer(config.trainer, []), build_model(config, list(map(str, range(80))))
-    largest_image = int(config.data.image_size * (1.5 if config.hyp.multi_scale else 1))
+    trainer, detector = build_trainer(config.trainer, []), build_model(config, list(map(str, range(80))), [-1] * 80)
+    largest_image = int(config.data.image_size * (config.hyp.multi_scale_range[1] if config.hyp.multi_scale else 1))
     device = trainer.strategy.root_device
     own = fitting_batch_size(detector, largest_image, device, trainer.precision, trainer.num_devices)
     return min(own, max(LARGEST // trainer.world_size, 1)) * trainer.world_size
@@ -70,9 +90,9 @@ def _fitting_batch_size(config: TrainConfig) -> int:
 
 def _model_of(weights: str, trust: Sequence[str]) -> str:
     """Offers a file's model to Hydra as one more `model=`, so that ablations and overrides apply on top of it."""
-    model = asdict(load_weights(weights).spec)
-    require_trusted(f"{weights}: model", model, trust)
-    ConfigStore.instance().store("from_weights", model, group="model")
+    spec = load_weights(weights).spec
+    require_trusted(f"{weights}: model", named_parts(spec), trust)
+    ConfigStore.instance().store("from_weights", asdict(spec), group="model")
     return "from_weights"
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from yolov5_lit.data.dataset import Split
 from yolov5_lit.data.images import fitted_size
 from yolov5_lit.ops.boxes import area, worst_side_ratio
+from yolov5_lit.ops.iou import shape_iou
 
 ENOUGH_RECALL = 0.98
 GENERATIONS = 1000
@@ -46,11 +47,14 @@ def best_possible_recall(sizes: Tensor, anchors: Tensor, anchor_t: float) -> flo
     return reached / len(sizes)
 
 
-def choose_anchors(sizes: Tensor, anchors: Tensor, anchor_t: float, when: str = "auto") -> AnchorChoice:
+def choose_anchors(
+    sizes: Tensor, anchors: Tensor, anchor_t: float, when: str = "auto", how: str = "evolve"
+) -> AnchorChoice:
     """`when` is auto, never or always. The result depends on the data alone, so all ranks and seeds get the same."""
     given_recall = best_possible_recall(sizes, anchors, anchor_t)
     if when == "always" or (when == "auto" and given_recall <= ENOUGH_RECALL):
-        fitted = fit_anchors(sizes, anchors.numel() // 2, anchor_t).view_as(anchors)
+        count = anchors.numel() // 2
+        fitted = (fit_anchors(sizes, count, anchor_t) if how == "evolve" else iou_kmeans(sizes, count)).view_as(anchors)
         recall = best_possible_recall(sizes, fitted, anchor_t)
         if when == "always" or recall > given_recall:
             return AnchorChoice(fitted, recall, given_recall, is_new=True)
@@ -60,9 +64,7 @@ def choose_anchors(sizes: Tensor, anchors: Tensor, anchor_t: float, when: str = 
 def fit_anchors(sizes: Tensor, count: int, anchor_t: float) -> Tensor:
     """[count, 2], smallest first: k-means, then a thousand generations of mutation."""
     random = np.random.default_rng(0)
-    usable = sizes[sizes.amax(dim=1) >= MIN_SIDE]
-    sizes = usable if len(usable) else sizes
-    sizes = sizes[random.permutation(len(sizes))[:MAX_BOXES]]
+    sizes = _sample(sizes, random)
 
     def fitness(anchors: Tensor) -> float:
         fit = best_fit(sizes, anchors).numpy()
@@ -76,6 +78,29 @@ def fit_anchors(sizes: Tensor, count: int, anchor_t: float) -> Tensor:
         if (child_fitness := fitness(child)) > best:
             anchors, best = child, child_fitness
     return anchors[area(anchors).argsort(stable=True)]
+
+
+def iou_kmeans(sizes: Tensor, count: int) -> Tensor:
+    """YOLOv2's [count, 2] anchors, smallest first: k-means on 1 - IoU, which does not favour large boxes."""
+    random = np.random.default_rng(0)
+    sizes = _sample(sizes, random)
+
+    def settled(anchors: Tensor) -> Tensor:
+        for _ in range(30):
+            members = torch.eye(count)[shape_iou(sizes[:, None], anchors).argmax(dim=1)].T  # [count, K]
+            counts = members.sum(dim=1, keepdim=True)
+            anchors = torch.where(counts > 0, (members[..., None] * sizes).sum(dim=1) / counts, anchors)
+        return anchors
+
+    tries = [settled(sizes[random.integers(len(sizes), size=count)]) for _ in range(10)]
+    anchors = max(tries, key=lambda each: float(shape_iou(sizes[:, None], each).amax(dim=1).mean()))
+    return anchors[area(anchors).argsort(stable=True)]
+
+
+def _sample(sizes: Tensor, random: np.random.Generator) -> Tensor:
+    usable = sizes[sizes.amax(dim=1) >= MIN_SIDE]
+    sizes = usable if len(usable) else sizes
+    return sizes[random.permutation(len(sizes))[:MAX_BOXES]]
 
 
 def _cluster_centres(sizes: np.ndarray, count: int, random: np.random.Generator) -> Tensor:

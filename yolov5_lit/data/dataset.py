@@ -68,6 +68,7 @@ class Objects:
     areas: np.ndarray  # [G] float64: the mask's area where the dataset gives one, else the box's
     crowd: np.ndarray  # [G] bool: neither trained on nor counted as missed
     polygons: Ragged  # rows of [points, 2] float32 pixels; empty for a plain box
+    difficult: np.ndarray  # [G] bool: VOC's mark, which only VOC's own AP looks at
 
 
 Table = TypeVar("Table", Images, Objects)

@@ -17,7 +17,8 @@ class Description:
     names: tuple[str, ...]
     image_size: int
     strides: tuple[int, ...]  # of the levels, in the order of the output's rows
-    dynamic: bool  # any height and width that are multiples of the largest stride, or else image_size squared
+    stride: int
+    dynamic: bool  # any height and width that are multiples of `stride`, or else image_size squared
     batch_size: int | None  # None: any
     nms: NMS | None = None  # if it is inside
     precision: str = "32-true"

@@ -62,7 +62,7 @@ class Job:
         """In the terms of `torch.export`."""
         if not self.description.dynamic:
             return None
-        stride, dim = max(self.description.strides), torch.export.Dim
+        stride, dim = self.description.stride, torch.export.Dim
         batch = {} if self.description.batch_size else {0: dim("batch", max=4096)}
         return {"images": batch | {2: stride * dim("rows", max=1024), 3: stride * dim("columns", max=1024)}}
 

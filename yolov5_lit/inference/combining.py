@@ -29,7 +29,8 @@ class Ensemble(Network):
             raise UserError(f"The models of an ensemble cannot be fixed to different sizes: {sorted(fixed_sizes)}.")
         self.names, self.parents, self.device = first.names, first.parents, first.device
         self.precision = "+".join(dict.fromkeys(member.precision for member in members))
-        self.strides, self.is_fixed = (max(member.stride for member in members),), bool(fixed_sizes)
+        self.stride, self.is_fixed = max(member.stride for member in members), bool(fixed_sizes)
+        self.strides = (self.stride,)
         self.image_size = min(fixed_sizes, default=math.ceil(first.image_size / self.stride) * self.stride)
 
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:

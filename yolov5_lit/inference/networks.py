@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 class Network(ABC):
     names: tuple[str, ...]
     image_size: int
-    strides: tuple[int, ...]
+    strides: tuple[int, ...]  # of its levels
+    stride: int  # what an input's sides must be multiples of
     is_fixed: bool  # whether it takes only squares of `image_size`
     parents: tuple[int, ...] | None  # of each class, if they form a tree
     device: torch.device
@@ -35,10 +36,6 @@ class Network(ABC):
     @abstractmethod
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
         """For [B, 3, H, W] uint8 images on `device`."""
-
-    @property
-    def stride(self) -> int:
-        return max(self.strides)
 
     def sizing(self, image_size: int | None, letterbox: Letterbox) -> tuple[int, Letterbox]:
         """The image size and letterbox to feed it with, given those that were asked for."""
@@ -53,7 +50,7 @@ class TorchNetwork(Network):
         self.detector = accelerated(detector, device, precision)
         self.names, self.strides, self.parents = detector.names, tuple(detector.strides), detector.parents
         self.image_size, self.is_fixed = image_size, detector.fixed_size is not None
-        self.device, self.precision = device, precision
+        self.stride, self.device, self.precision = detector.stride, device, precision
 
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
         with hardware.autocast(self.device, self.precision):
@@ -83,7 +80,7 @@ class ExportedNetwork(Network):
             raise UserError(f"{path}: damaged, or not a whole {kind.name} model: {cause}") from error
         stored = self.description
         self.names, self.strides, self.parents = stored.names, stored.strides, stored.parents
-        self.image_size, self.is_fixed = stored.image_size, not stored.dynamic
+        self.stride, self.image_size, self.is_fixed = stored.stride, stored.image_size, not stored.dynamic
         self.device = torch.device("cuda" if kind.name == "tensorrt" else "cpu")
         self._warned = False
 

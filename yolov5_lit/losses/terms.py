@@ -6,12 +6,21 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional
 
+from yolov5_lit.losses.settings import LossSettings
 from yolov5_lit.ops.boxes import centres, sizes
 from yolov5_lit.ops.iou import EPSILON, iou
+from yolov5_lit.structures import DenseOutput, Targets
 
 # From [M, 4] predicted boxes, [M, 4] true boxes and [M, 1] strides to two [M] tensors: each pair's loss, and its
 # quality, which is what objectness learns to predict.
-BoxLoss = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+# It is also given those of the keywords `logits`, `priors` and `image_size` that it names.
+BoxLoss = Callable[..., tuple[Tensor, Tensor]]
+# From [B, N] logits, what they should say, and which are matched, to [B, N].
+ObjectnessLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
+# From [M, C] logits, [M] labels and [M] qualities to [M] sums over the classes.
+ClassLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
+# Given which of the [B, N] predictions are matched, which of the others count.
+Background = Callable[[DenseOutput, Targets, Tensor], Tensor]
 
 FOCAL_ALPHA = 0.25
 
@@ -34,6 +43,30 @@ class SquaredErrorLoss:
         centre_error = (centres(predicted) - centres(true)) / strides
         size_error = (sizes(predicted) + EPSILON).log() - (sizes(true) + EPSILON).log()
         return (centre_error.square() + size_error.square()).sum(-1), iou(predicted, true)
+
+
+@dataclass(frozen=True)
+class BinaryObjectness:
+    settings: LossSettings
+
+    def __call__(self, logits: Tensor, wanted: Tensor, is_matched: Tensor) -> Tensor:
+        return binary_cross_entropy(logits, wanted, self.settings.obj_pw, self.settings.fl_gamma)
+
+
+@dataclass(frozen=True)
+class BinaryClasses:
+    """Each class is a yes-or-no question of its own. With `learns_quality` (YOLOX), a yes is the box's IoU."""
+
+    settings: LossSettings
+    learns_quality: bool = False
+
+    def __call__(self, logits: Tensor, labels: Tensor, quality: Tensor) -> Tensor:
+        classes, smoothing = logits.shape[1], self.settings.label_smoothing
+        if classes == 1 and not self.learns_quality:  # there is nothing to ask
+            return logits.new_zeros(len(labels))
+        wanted = functional.one_hot(labels, classes) * (quality[:, None] if self.learns_quality else 1)
+        wanted = wanted * (1.0 - smoothing) + smoothing / 2
+        return binary_cross_entropy(logits, wanted, self.settings.cls_pw, self.settings.fl_gamma).sum(dim=1)
 
 
 def binary_cross_entropy(logits: Tensor, wanted: Tensor, positive_weight: float, focal_gamma: float) -> Tensor:

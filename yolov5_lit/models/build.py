@@ -1,71 +1,136 @@
 """From a `ModelSpec` to a `Detector`. Weights files store the names in these tables, so the names never change."""
 
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 
-from yolov5_lit.blocks.conv import ConvBlock, silu
-from yolov5_lit.blocks.csp import C3, BottleneckCSP, ResidualStack
+from yolov5_lit.blocks.conv import ConvBlock, batch_norm, separable, silu
+from yolov5_lit.blocks.csp import C3, BottleneckCSP, ResidualStack, Sum
+from yolov5_lit.blocks.freebies import CrossMiniBatchNorm, DropBlock, DropPath, WeightedSum
 from yolov5_lit.blocks.pooling import SPP, SPPF
+from yolov5_lit.blocks.specials import ASPP, RFB, SAM, squeeze_and_excite
 from yolov5_lit.blocks.stems import Focus, conv_stem
 from yolov5_lit.errors import UserError
 from yolov5_lit.models.backbones import CSPDarknet, TimmBackbone
 from yolov5_lit.models.detector import Detector
+from yolov5_lit.models.fusions import ASFF, SFAM, BiFPN
 from yolov5_lit.models.heads import AnchorHead
-from yolov5_lit.models.necks import PAN, SeparateLevels
+from yolov5_lit.models.layer_list import build_lists, own_parts
+from yolov5_lit.models.necks import PAN, NoNeck, SeparateLevels
+from yolov5_lit.models.other_heads import ClassifierHead, DecoupledHead, DenseHead, ImplicitHead
 from yolov5_lit.models.spec import ModelSpec
-from yolov5_lit.ops.coders import AnchorCoder
-from yolov5_lit.parts import Factory, Part, resolve
+from yolov5_lit.ops.coders import AnchorCoder, PointCoder, RootCoder
+from yolov5_lit.ops.readouts import LinearReadout, SigmoidReadout, SoftmaxReadout
+from yolov5_lit.parts import Factory, Part, PartSpec, resolve
 
-BUILT_INS: dict[str, dict[str, Factory]] = {
+BUILT_INS: dict[str, dict[str, Any]] = {
     "activation": {
         "silu": silu,
         "relu": partial(nn.ReLU, inplace=True),
         "leaky": partial(nn.LeakyReLU, negative_slope=0.1, inplace=True),
         "hardswish": partial(nn.Hardswish, inplace=True),
         "mish": partial(nn.Mish, inplace=True),
+        "prelu": nn.PReLU,
+        "relu6": partial(nn.ReLU6, inplace=True),
+        "selu": nn.SELU,
     },
+    "norm": {"batch": batch_norm, "cross_mini_batch": CrossMiniBatchNorm, "none": nn.Identity},
+    "residual": {"sum": lambda: Sum(), "weighted": WeightedSum, "drop_path": DropPath},
     "stem": {"conv": conv_stem, "focus": Focus, "none": nn.Identity},
     "block": {"c3": C3, "bottleneck_csp": BottleneckCSP, "residual": ResidualStack},
-    "pooling": {"sppf": SPPF, "spp": SPP, "none": nn.Identity},
+    "pooling": {"sppf": SPPF, "spp": SPP, "aspp": ASPP, "rfb": RFB, "none": nn.Identity},
     "backbone": {"csp_darknet": CSPDarknet, "timm": TimmBackbone},
-    "neck": {"pan": PAN, "separate": SeparateLevels},
-    "head": {"anchor": AnchorHead},
-    "coder": {"anchor": AnchorCoder},
+    "dropout": {"none": nn.Identity, "block": DropBlock, "spatial": partial(nn.Dropout2d, p=0.1)},
+    "neck": {"pan": PAN, "separate": SeparateLevels, "sfam": SFAM, "asff": ASFF, "bifpn": BiFPN, "none": NoNeck},
+    "attention": {"none": nn.Identity, "se": squeeze_and_excite, "sam": SAM},
+    "head": {
+        "anchor": AnchorHead,
+        "dense": DenseHead,
+        "decoupled": DecoupledHead,
+        "implicit": ImplicitHead,
+        "classifier": ClassifierHead,
+    },
+    "coder": {"anchor": AnchorCoder, "point": PointCoder, "root": RootCoder},
+    "readout": {"sigmoid": SigmoidReadout, "softmax": SoftmaxReadout, "linear": LinearReadout},
 }
 
 
-def build_detector(spec: ModelSpec, names: Sequence[str], *, seed: int = 0, trust: Collection[str] = ()) -> Detector:
-    """A detector with fresh weights. `trust` lists the modules that parts of the user's own may come from."""
-    part: dict[str, Part] = {
-        slot: resolve(f"model.{slot}", getattr(spec, slot), built_ins, trust) for slot, built_ins in BUILT_INS.items()
-    }
-    conv = partial(ConvBlock, activation=part["activation"])
-    common = {"conv": conv, "activation": part["activation"]}
-    channels = spec.scaled_channels()
+def build_detector(
+    spec: ModelSpec, names: Sequence[str], *, seed: int = 0, trust: Collection[str] = (), image_size: int | None = None
+) -> Detector:
+    """A detector with fresh weights. `trust` lists the modules that parts of the user's own may come from.
+
+    Only a dense head depends on `image_size`.
+    """
+
+    def part_for(slot: str, value: PartSpec) -> Part:
+        return resolve(f"model.{slot}", value, BUILT_INS[slot], trust)
+
+    part = {slot: part_for(slot, getattr(spec, slot)) for slot in BUILT_INS}
+    common: dict[str, Any] = {slot: part[slot] for slot in ("activation", "norm", "residual")}
+    conv = partial(ConvBlock, activation=part["activation"], norm=part["norm"])
+    common["conv"] = partial(separable, **conv.keywords) if spec.separable else conv
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        backbone = part["backbone"](
-            channels=channels,
-            repeats=[spec.scaled_repeats(repeats) for repeats in spec.repeats],
-            **{slot: partial(part[slot], **common) for slot in ("stem", "block", "pooling")},
-            **common,
+        backbone: Any
+        neck: Any
+        if spec.layers:
+            backbone, neck = build_lists(spec, common, partial(part_for, "activation"), trust)
+            taps = list(range(len(backbone.features)))
+            neck = NoNeck(backbone.features) if spec.neck == "none" else neck
+        else:
+            backbone, taps, neck = _from_parts(spec, part, common, stem_conv=conv)
+        offers = {"num_classes": len(names), "anchors": spec.anchors, "image_size": image_size or spec.image_size}
+        head = part["head"](neck.features, **offers, **common)
+        strides = getattr(head, "strides", [feature.stride for feature in neck.features])
+        detector = Detector(
+            spec,
+            names,
+            backbone,
+            taps,
+            neck,
+            head,
+            part["coder"](strides=strides),
+            strides,
+            part["readout"](num_classes=len(names)),
+            dropout=[part["dropout"](channels=backbone.features[tap].channels) for tap in taps],
+            attention=[part["attention"](channels=feature.channels, **common) for feature in neck.features],
         )
-        taps = _taps(backbone, strides=[2**level for level in range(spec.first_level, len(channels) + 1)])
-        neck = part["neck"](
-            [backbone.features[tap] for tap in taps],
-            channels=channels[spec.first_level - 1 :],
-            block=partial(part["block"], repeats=spec.scaled_repeats(spec.neck_repeats), shortcut=False, **common),
-            **common,
-        )
-        head = part["head"](neck.features, num_classes=len(names), anchors=spec.anchors, **common)
-        strides = [feature.stride for feature in neck.features]
-        detector = Detector(spec, names, backbone, taps, neck, head, part["coder"](), strides)
         _draw_weights_by_name(detector, str(seed))
     return detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def named_parts(spec: ModelSpec) -> Iterator[tuple[str, PartSpec]]:
+    """Every place at which a model can name code or a file."""
+    yield from ((slot, value) for slot, value in asdict(spec).items() if slot != "name")
+    yield from ((f"extra_losses.{name}", value) for name, value in spec.extra_losses.items())
+    yield from own_parts(spec.layers)
+
+
+def _from_parts(
+    spec: ModelSpec, part: Mapping[str, Part], common: Mapping[str, Any], stem_conv: Factory
+) -> tuple[nn.Module, list[int], nn.Module]:
+    channels = spec.scaled_channels()
+    backbone = part["backbone"](
+        channels=channels,
+        repeats=[spec.scaled_repeats(repeats) for repeats in spec.repeats],
+        stem=partial(part["stem"], **{**common, "conv": stem_conv}),
+        **{slot: partial(part[slot], **common) for slot in ("block", "pooling")},
+        **common,
+    )
+    taps = _taps(backbone, strides=[2**level for level in range(spec.first_level, len(channels) + 1)])
+    neck = part["neck"](
+        [backbone.features[tap] for tap in taps],
+        channels=channels[spec.first_level - 1 :],
+        block=partial(part["block"], repeats=spec.scaled_repeats(spec.neck_repeats), shortcut=False, **common),
+        **common,
+    )
+    return backbone, taps, neck
 
 
 def _taps(backbone: nn.Module, strides: Sequence[int]) -> list[int]:
@@ -87,9 +152,9 @@ def _draw_weights_by_name(module: nn.Module, path: str) -> None:
     is_ours = type(module).__module__.startswith("yolov5_lit.")
     if not is_ours and not isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict):
         return
-    convs = {"": module.conv} if isinstance(module, ConvBlock) else {}
+    convs: dict[str, Any] = {"": module} if isinstance(module, ConvBlock) else {}
     if isinstance(module, AnchorHead):
-        convs = dict(module.convs.items())  # type: ignore[arg-type]
+        convs = dict(module.convs.items())
     for name, conv in convs.items():
         torch.default_generator.manual_seed(zlib.crc32(f"{path}.{name}".encode()))
         conv.reset_parameters()

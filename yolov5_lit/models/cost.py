@@ -94,4 +94,7 @@ def _layers(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]
     for name, child in module.named_children():
         is_container = isinstance(child, nn.ModuleDict | nn.ModuleList) or (path + name) in ("backbone", "neck")
         is_stage = type(child) is nn.Sequential and not next(child.named_children(), "0")[0].isdigit()
-        yield from _layers(child, f"{path}{name}.") if is_container or is_stage else [(path + name, child)]
+        if is_container or is_stage:
+            yield from _layers(child, f"{path}{name}.")
+        elif not isinstance(child, nn.Identity):
+            yield path + name, child

@@ -1,4 +1,4 @@
-"""A head turns the neck's maps into one flat list of predictions."""
+"""A head turns the neck's maps into one flat list of predictions. The other families' are in `other_heads`."""
 
 import math
 from collections.abc import Sequence
@@ -17,39 +17,61 @@ class AnchorHead(nn.Module):
 
     def __init__(self, inputs: Sequence[FeatureSpec], num_classes: int, anchors: Sequence[Sequence[float]]) -> None:
         super().__init__()
-        lengths = {len(row) for row in anchors}
-        if (
-            len(anchors) != len(inputs)
-            or len(lengths) != 1
-            or min(lengths) % 2
-            or min(min(row, default=0) for row in anchors) <= 0
-        ):
-            raise UserError(f"model.anchors needs {len(inputs)} equally long rows of positive width, height pairs.")
         self.num_classes = num_classes
         self.strides = [feature.stride for feature in inputs]
-        self.register_buffer("anchors", torch.tensor(anchors, dtype=torch.float32).view(len(inputs), -1, 2))
+        self.register_buffer("anchors", checked_anchors(anchors, len(inputs)))
         outputs = self.anchors.shape[1] * (5 + num_classes)
         self.convs = nn.ModuleDict(
-            {f"p{feature.stride.bit_length() - 1}": nn.Conv2d(feature.channels, outputs, 1) for feature in inputs}
+            {level_name(feature.stride): nn.Conv2d(feature.channels, outputs, 1) for feature in inputs}
         )
+        # The last layers, each with how many of an anchor's outputs come before its classes; None if it has none.
+        self.predictors: dict[str, int | None] = {f"convs.{name}": 5 for name in self.convs}
         self.add_prior_biases()
 
     @torch.no_grad()
     def add_prior_biases(self) -> None:
-        """Starts from "about eight objects in a 640 image, of any class", or background would swamp the start."""
         for conv, stride in zip(self.convs.values(), self.strides, strict=True):
             bias = conv.get_parameter("bias").view(-1, 5 + self.num_classes)
-            bias[:, 4] += math.log(8 / (640 / stride) ** 2)
-            bias[:, 5:] += math.log(0.6 / (self.num_classes - 0.999999))
+            objectness, classes = prior_logits(stride, self.num_classes)
+            bias[:, 4] += objectness
+            bias[:, 5:] += classes
 
     def forward(self, maps: Sequence[Tensor]) -> DenseOutput:
-        logits, grids, start = [], [], 0
-        for conv, x, stride in zip(self.convs.values(), maps, self.strides, strict=True):
-            # In channels-last memory this reordering copies nothing.
-            logits.append(conv(x).permute(0, 2, 3, 1).reshape(x.shape[0], -1, 5 + self.num_classes))
-            grids.append(Grid(stride, x.shape[2], x.shape[3], self.anchors.shape[1], start))
-            start = grids[-1].stop
-        return DenseOutput(torch.cat(logits, dim=1), grid_priors(grids, self.anchors), tuple(grids))
+        return as_output(
+            [conv(x) for conv, x in zip(self.convs.values(), maps, strict=True)], self.strides, self.anchors
+        )
+
+
+def prior_logits(stride: int, num_classes: int) -> tuple[float, float]:
+    """Starts from "about eight objects in a 640 image, of any class", or background would swamp the start."""
+    return math.log(8 / (640 / stride) ** 2), math.log(0.6 / (num_classes - 0.999999))
+
+
+def level_name(stride: int) -> str:
+    return f"p{stride.bit_length() - 1}"
+
+
+def checked_anchors(anchors: Sequence[Sequence[float]], levels: int) -> Tensor:
+    lengths = {len(row) for row in anchors}
+    if (
+        len(anchors) != levels
+        or len(lengths) != 1
+        or min(lengths) % 2
+        or min(min(row, default=0) for row in anchors) <= 0
+    ):
+        raise UserError(f"model.anchors needs {levels} equally long rows of positive width, height pairs.")
+    return torch.tensor(anchors, dtype=torch.float32).view(levels, -1, 2)
+
+
+def as_output(maps: Sequence[Tensor], strides: Sequence[int], anchors: Tensor) -> DenseOutput:
+    """From one [B, anchors * (5 + C), rows, columns] map for each level."""
+    logits, grids, start = [], [], 0
+    for x, stride in zip(maps, strides, strict=True):
+        # In channels-last memory this reordering copies nothing.
+        logits.append(x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, x.shape[1] // anchors.shape[1]))
+        grids.append(Grid(stride, x.shape[2], x.shape[3], anchors.shape[1], start))
+        start = grids[-1].stop
+    return DenseOutput(torch.cat(logits, dim=1), grid_priors(grids, anchors), tuple(grids))
 
 
 def grid_priors(grids: Sequence[Grid], anchors: Tensor) -> Priors:

@@ -85,3 +85,12 @@ class SeparateLevels(nn.Module):
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         return [block(x) for block, x in zip(self.blocks, maps, strict=True)]
+
+
+class NoNeck(nn.Module):
+    def __init__(self, inputs: Sequence[FeatureSpec]) -> None:
+        super().__init__()
+        self.features = list(inputs)
+
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return list(maps)

@@ -37,6 +37,22 @@ class ModelSpec:
     box_loss: PartSpec = "ciou"
     loss: PartSpec = "compute_loss"
 
+    # YOLOv5 leaves all that follows as it is. `docs/family.md` says who does not.
+    layers: dict[str, Any] = field(default_factory=dict)  # a layer list, in place of the backbone and the neck
+    separable: bool = False  # split each spatial convolution but the stem's in two
+    norm: PartSpec = "batch"
+    residual: PartSpec = "sum"
+    dropout: PartSpec = "none"  # on each map that the backbone hands on
+    attention: PartSpec = "none"  # on each map that the neck hands on
+    readout: PartSpec = "sigmoid"
+    objectness_loss: PartSpec = "bce"
+    class_loss: PartSpec = "bce"
+    background: PartSpec = "all"
+    extra_losses: dict[str, Any] = field(default_factory=dict)  # further terms, by name
+    gains: dict[str, float] = field(default_factory=dict)  # hyp.box, obj, cls and gr, where the recipe leaves them open
+    recipe: str = "scratch"  # the default of hyp=
+    image_size: int = 640  # the default for training
+
     def __post_init__(self) -> None:
         require_range("model.depth", self.depth, 0.01, 10)
         require_range("model.width", self.width, 0.01, 10)
@@ -53,9 +69,23 @@ class ModelSpec:
         if len(self.repeats) != len(self.channels) - 1:
             raise UserError("model.repeats needs one entry fewer than model.channels, since the stem has none.")
 
+        for name in self.gains.keys() - {"box", "obj", "cls", "gr"}:
+            raise UserError(f"model.gains has no '{name}', only box, obj, cls and gr.")
+        if self.layers:
+            return self._refuse_settings_without_effect()
+
         stages = zip(self.scaled_channels()[1:], self.repeats, strict=True)
         if sum(width**2 * self.scaled_repeats(max(repeats, self.neck_repeats)) for width, repeats in stages) > 4e8:
             raise UserError("model.width and model.depth ask for more than the limit of about a billion parameters.")
+
+    def _refuse_settings_without_effect(self) -> None:
+        usual = ModelSpec()
+        shape = ("channels", "repeats", "neck_repeats", "first_level")
+        for name in (*shape, "stem", "block", "pooling", "backbone", "neck"):
+            if getattr(self, name) != getattr(usual, name) and (name, self.neck) != ("neck", "none"):
+                raise UserError(
+                    f"{self.name} is a layer list, in which model.{name} would change nothing. Edit the list."
+                )
 
     def scaled_channels(self) -> list[int]:
         return [math.ceil(channels * self.width / 8) * 8 for channels in self.channels]

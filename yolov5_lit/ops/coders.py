@@ -1,11 +1,12 @@
 """A box coder says which box a head's four raw numbers stand for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
-from yolov5_lit.errors import require_choice, require_range
+from yolov5_lit.errors import UserError, require_choice, require_range
 from yolov5_lit.ops.boxes import from_centres
 from yolov5_lit.structures import Priors
 
@@ -23,18 +24,44 @@ class AnchorCoder:
 
     `centre_range` is how many cells the centre can span. At 1 (YOLOv3) a centre on the cell's edge needs an infinite
     logit, which is called grid sensitivity; at 2 (YOLOv5) it reaches half a cell into each neighbour.
+    YOLOv4 has a list, with a value for each level.
     `size` is `squared` (YOLOv5: at most four times the anchor) or `exp` (YOLOv3: unbounded).
     """
 
-    centre_range: float = 2.0
+    centre_range: float | Sequence[float] = 2.0
     size: str = "squared"
+    strides: Sequence[int] = ()
 
     def __post_init__(self) -> None:
-        require_range("model.coder.centre_range", self.centre_range, 1)
+        ranges = self.centre_range if isinstance(self.centre_range, Sequence) else [self.centre_range]
+        if isinstance(self.centre_range, Sequence) and len(ranges) != len(self.strides):
+            raise UserError(f"model.coder.centre_range needs one value, or {len(self.strides)}: one for each level.")
+        for value in ranges:
+            require_range("model.coder.centre_range", value, 1)
         require_choice("model.coder.size", self.size, ["squared", "exp"])
 
     def decode(self, raw: Tensor, priors: Priors) -> Tensor:
         raw_centre, raw_size = raw.float().split(2, dim=-1)  # bf16 has 4-pixel steps above 512
-        offset = self.centre_range * (raw_centre.sigmoid() - 0.5) + 0.5
+        span: Any = self.centre_range
+        if isinstance(span, Sequence):
+            span = sum(value * (priors.strides == stride) for value, stride in zip(span, self.strides, strict=True))
+        offset = span * (raw_centre.sigmoid() - 0.5) + 0.5
         scale = (2 * raw_size.sigmoid()).square() if self.size == "squared" else raw_size.clamp(max=_MAX_EXPONENT).exp()
         return from_centres((priors.cells + offset) * priors.strides, scale * priors.sizes)
+
+
+class PointCoder:
+    """YOLOX: no anchor and no sigmoid. The centre counts cells from its cell's corner; the size is a logarithm."""
+
+    def decode(self, raw: Tensor, priors: Priors) -> Tensor:
+        offset, log_size = raw.float().split(2, dim=-1)
+        size = log_size.clamp(max=_MAX_EXPONENT).exp() * priors.strides
+        return from_centres((priors.cells + offset) * priors.strides, size)
+
+
+class RootCoder:
+    """YOLOv1: the size is the square root of its share of the image, so that an error counts more in a small box."""
+
+    def decode(self, raw: Tensor, priors: Priors) -> Tensor:
+        offset, root = raw.float().split(2, dim=-1)
+        return from_centres((priors.cells + offset) * priors.strides, root.square() * priors.sizes)

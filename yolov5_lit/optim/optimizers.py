@@ -38,6 +38,8 @@ def build_optimizer(
             groups.append(group)
 
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=settings.momentum, nesterov=settings.momentum > 0, fused=fused)
+        return torch.optim.SGD(
+            groups, momentum=settings.momentum, nesterov=settings.nesterov and settings.momentum > 0, fused=fused
+        )
     adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": MuonWithAdamW}[settings.optimizer]
     return adam(groups, betas=(settings.momentum, 0.999), fused=fused)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch.optim import Optimizer
 
 from yolov5_lit.optim.settings import Optimisation
+from yolov5_lit.structures import Progress
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,40 @@ class Schedule:
         return max(round(epochs * self.batches_per_epoch), settings.warmup_min_batches)
 
     @property
+    def images_per_step(self) -> int:
+        return self.batch_size * self.accumulation(self.warmup_batches)
+
+    @property
     def weight_decay(self) -> float:
         """Summed gradients grow with the images in a step, so the decay must too."""
-        nominal = self.settings.nominal_batch_size
-        images_per_step = self.batch_size * self.accumulation(self.warmup_batches)
-        return self.settings.weight_decay * (images_per_step / nominal if nominal else 1)
+        nominal = None if self.settings.average_gradients else self.settings.nominal_batch_size
+        return self.settings.weight_decay * (self.images_per_step / nominal if nominal else 1)
+
+    @property
+    def length(self) -> float:
+        """The run's steps over `tuned_steps`. Few epochs and large batches both make it short."""
+        steps = self.epochs * self.batches_per_epoch / self.accumulation(self.warmup_batches)
+        return steps / self.settings.tuned_steps if self.settings.tuned_steps else 1.0
+
+    @property
+    def rate_scale(self) -> float:
+        """A short run has far to go in each step; a long one gains from less noise."""
+        return min(max(self.length**-0.25, 0.25), 1.5)
+
+    @property
+    def ema_decay(self) -> float:
+        """The average remembers the same share of any run."""
+        decay = self.settings.ema_decay
+        return decay if self.length == 1 or not decay else min(max(1 - (1 - decay) / self.length, 0), 0.9999)
+
+    @property
+    def batch_norm_momentum(self) -> float | None:
+        """In a short run, slow statistics would never catch up with the weights."""
+        momentum = self.settings.batch_norm_momentum
+        return momentum and max(momentum, min(momentum / self.length**0.5, 0.5))
+
+    def progress(self, batch: int) -> Progress:
+        return Progress(batch / (self.epochs * self.batches_per_epoch), batch * self.batch_size)
 
     def accumulation(self, batch: int) -> int:
         """How many batches must have passed since the last step for this one to end with a step."""
@@ -36,29 +66,37 @@ class Schedule:
     def rate_factor(self, batch: int) -> float:
         """From 1 down to `lrf`, warm-up aside."""
         settings = self.settings
+        done = min(self.progress(batch).fraction / (1 - settings.flat_end), 1)
+        if settings.schedule == "steps":
+            return [1.0, *(factor for start, factor in sorted(settings.steps) if done >= start)][-1]
         if settings.schedule == "trapezoid":
-            remaining = min((1 - batch / (self.epochs * self.batches_per_epoch)) / settings.decay_fraction, 1)
+            remaining = min((1 - done) / settings.decay_fraction, 1)
+        elif settings.schedule == "polynomial":
+            remaining = (1 - done) ** 4
         else:
-            progress = batch // self.batches_per_epoch / self.epochs
-            remaining = (1 + math.cos(math.pi * progress)) / 2 if settings.schedule == "cosine" else 1 - progress
+            done = min(batch // self.batches_per_epoch / self.epochs / (1 - settings.flat_end), 1)
+            remaining = (1 + math.cos(math.pi * done)) / 2 if settings.schedule == "cosine" else 1 - done
         return settings.lrf + (1 - settings.lrf) * remaining
 
     def apply(self, optimizer: Optimizer, batch: int) -> None:
         settings = self.settings
         for group in optimizer.param_groups:
             first_rate = settings.warmup_bias_lr if group["name"] == "biases" else 0.0
-            group["lr"] = self._warmed(batch, first_rate, group["initial_lr"] * self.rate_factor(batch))
+            rate = group["initial_lr"] * self.rate_scale * self.rate_factor(batch)
+            group["lr"] = self._warmed(batch, first_rate, rate, settings.warmup_power)
             group["weight_decay"] = self.weight_decay if group["name"] == "weights" else 0.0
             if "momentum" in group:
                 group["momentum"] = self._warmed(batch, settings.warmup_momentum, settings.momentum)
 
-    def _warmed(self, batch: int, first: float, last: float) -> float:
-        return last if batch >= self.warmup_batches else first + (last - first) / self.warmup_batches * batch
+    def _warmed(self, batch: int, first: float, last: float, power: float = 1) -> float:
+        return (
+            last if batch >= self.warmup_batches else first + (last - first) / self.warmup_batches**power * batch**power
+        )
 
     def __str__(self) -> str:
         total, warmup = self.epochs * self.batches_per_epoch, self.warmup_batches
         outlasts = " (it outlasts the run: see hyp.warmup_min_batches)" if warmup >= total else ""
         return (
             f"{self.epochs} epochs of {self.batches_per_epoch} batches; warm-up over {warmup} batches{outlasts}; "
-            f"then a step every {self.accumulation(warmup) * self.batch_size} images"
+            f"then a step every {self.images_per_step} images"
         )

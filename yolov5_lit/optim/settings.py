@@ -1,50 +1,79 @@
 """The part of a recipe that says how the weights move."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from yolov5_lit.errors import require_choice, require_range
+from yolov5_lit.errors import UserError, require_choice, require_range
 
 
 @dataclass
 class Optimisation:
     """The defaults are the v6.0 recipe for training from scratch."""
 
-    optimizer: str = "sgd"  # sgd (with Nesterov momentum), adam, adamw or muon
+    optimizer: str = "sgd"  # sgd, adam, adamw or muon
     lr0: float = 0.01
     lrf: float = 0.1  # the final rate, as a share of lr0
     adamw_lr0: float = 0.005  # with muon: the rate of the weights that AdamW looks after
     momentum: float = 0.937  # Adam's beta1
     weight_decay: float = 5e-4
-    schedule: str = "cosine"  # cosine or linear, by the epoch; or trapezoid (flat, then linear), by the batch
+    nesterov: bool = True
+    # By the epoch: cosine or linear. By the batch: trapezoid (flat, then linear), steps, or polynomial (fourth power).
+    schedule: str = "cosine"
+    steps: list[Any] = field(
+        default_factory=lambda: [[0.8, 0.1], [0.9, 0.01]]
+    )  # from this share of the run, this factor
+    flat_end: float = 0.0  # the share of the run for which the rate stays at its end
     decay_fraction: float = 0.6  # of the run, over which trapezoid falls
 
     # Warm-up lasts the longest of these three.
     warmup_epochs: float = 3.0
     warmup_fraction: float = 0.0
     warmup_min_batches: int = 100
+    warmup_power: float = 1.0  # of the rate's rise
     warmup_momentum: float = 0.8
     warmup_bias_lr: float = 0.1  # biases start fast and slow down, while all else starts at 0
 
     nominal_batch_size: int | None = 64  # gradients are summed until about this many images; null: step every batch
+    average_gradients: bool = False  # take their mean over those images, as Darknet and YOLOX do, and not their sum
     clip_norm: float | None = 10.0
     ema_decay: float = 0.9999  # 0: no averaging
     ema_ramp: float = 2000.0  # the steps over which the decay rises
     batch_norm_momentum: float | None = None  # null: the model's own
-    multi_scale: bool = False  # resize each batch to 0.5 to 1.5 times the image size
+    tuned_steps: int | None = None  # the rates and those two averages are for so many steps, and follow the run's own
+    multi_scale: bool = False  # resize batches, by a factor within `multi_scale_range`
+    multi_scale_range: list[float] = field(default_factory=lambda: [0.5, 1.5])
+    multi_scale_every: int = 1  # batches of one size
+    teacher: str | None = None  # weights with the same classes and predictions, to learn from
+    distillation: float = 0.0  # the gain of the distance from the teacher
+    self_adversarial: float = (
+        0.0  # how far, by the end, half of the batches are changed to hide their objects; 1 is white
+    )
     freeze: list[str] = field(default_factory=list)  # layers by name, such as backbone or backbone.stem
 
     def __post_init__(self) -> None:
         require_choice("hyp.optimizer", self.optimizer, ["sgd", "adam", "adamw", "muon"])
-        require_choice("hyp.schedule", self.schedule, ["cosine", "linear", "trapezoid"])
+        require_choice("hyp.schedule", self.schedule, ["cosine", "linear", "trapezoid", "steps", "polynomial"])
+        if not all(
+            isinstance(step, list) and [isinstance(each, int | float) for each in step] == [True] * 2
+            for step in self.steps
+        ):
+            raise UserError("hyp.steps is a list of [share of the run, factor] pairs.")
+        if len(self.multi_scale_range) != 2 or not 0 < self.multi_scale_range[0] <= self.multi_scale_range[1] <= 4:
+            raise UserError("hyp.multi_scale_range is [smallest, largest], above 0 and up to 4.")
+        if self.distillation and not self.teacher:
+            raise UserError("Distillation needs hyp.teacher=a_weights_file.")
+        require_range("hyp.multi_scale_every", self.multi_scale_every, 1)
         for name in ("lr0", "lrf", "adamw_lr0", "weight_decay", "warmup_epochs", "warmup_min_batches"):
             require_range(f"hyp.{name}", getattr(self, name), 0)
-        for name in ("warmup_bias_lr", "ema_ramp"):
+        for name in ("warmup_bias_lr", "warmup_power", "ema_ramp", "distillation", "self_adversarial"):
             require_range(f"hyp.{name}", getattr(self, name), 0)
-        for name in ("momentum", "warmup_momentum", "ema_decay", "warmup_fraction"):
+        for name in ("momentum", "warmup_momentum", "ema_decay", "warmup_fraction", "flat_end"):
             require_range(f"hyp.{name}", getattr(self, name), 0, 0.999999)
         require_range("hyp.decay_fraction", self.decay_fraction, 0.001, 1)
         if self.nominal_batch_size is not None:
             require_range("hyp.nominal_batch_size", self.nominal_batch_size, 1)
+        if self.tuned_steps is not None:
+            require_range("hyp.tuned_steps", self.tuned_steps, 1)
         if self.clip_norm is not None:
             require_range("hyp.clip_norm", self.clip_norm, 1e-9)
         if self.batch_norm_momentum is not None:

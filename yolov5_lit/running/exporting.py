@@ -97,6 +97,7 @@ class Export:
             detector.names,
             self.image_size,
             tuple(detector.strides),
+            detector.stride,
             self.dynamic,
             batch_size=config.data.batch_size or (None if self.dynamic and not config.with_nms else 1),
             nms=nms,

@@ -19,8 +19,9 @@ from yolov5_lit.errors import RunFailedError, UserError
 from yolov5_lit.files import write_text
 from yolov5_lit.inference.predictor import Predictor
 from yolov5_lit.inference.result import Result
+from yolov5_lit.models.build import named_parts
 from yolov5_lit.models.cost import count_parameters
-from yolov5_lit.parts import target_of
+from yolov5_lit.parts import is_own, target_of
 from yolov5_lit.plots.boxes import batch_picture, save_picture
 from yolov5_lit.plots.gallery import Found, gallery
 from yolov5_lit.training.progress import RunProgress
@@ -57,9 +58,8 @@ class Training:
         if run is not None and self.resumes:
             run.require_same_data(self.fingerprint)
 
-        detector = building.build_model(config, data.names)
-        data.stride = detector.stride
-        self.kept = transfer(weights, detector) if weights else None
+        detector = building.build_model_for(config, data)
+        self.kept = transfer(weights, detector, config.trust) if weights else None
         self.module = building.build_module(config, detector)
         self.recorder.protocol = building.protocol(config, data, self.trainer)
         self.first_batch = data.sample_batch(_SAMPLE_IMAGES)
@@ -126,7 +126,7 @@ class Training:
             run.update_record(status="started", error=None, resumed=[*record.get("resumed", []), provenance(device)])
             return
         run.update_record(status="started", error=None, data_fingerprint=self.fingerprint, **provenance(device))
-        save_picture(batch_picture(self.first_batch, data.names), run.path / "train_batch.jpg")
+        save_picture(batch_picture(self.first_batch, data.model_names), run.path / "train_batch.jpg")
         if data.dataset.held_out:
             held_out = data.dataset.split("val")
             write_text(run.path / "val_images.txt", "".join(f"{held_out.path(i)}\n" for i in range(len(held_out))))
@@ -139,7 +139,7 @@ class Training:
         indices = range(len(split))[:: max(len(split) // _SAMPLE_IMAGES, 1)][:_SAMPLE_IMAGES]
         samples = predictor([split.path(index) for index in indices])
         found = {i: Found(each.boxes, each.scores, each.class_ids) for i, each in zip(indices, samples, strict=True)}
-        save_picture(gallery(split, found, self.data.names), run.path / "val_predictions.jpg")
+        save_picture(gallery(split, found, self.data.model_names), run.path / "val_predictions.jpg")
         return samples
 
     def _conclude(self, run: RunFolder) -> None:
@@ -158,16 +158,27 @@ def check_settings(config: TrainConfig) -> int:
 
 
 def _check_model(config: TrainConfig, weights: Weights | None) -> None:
-    detector = building.build_model(config, ["first", "second"])
+    model = config.model
+    if (target_of(model.head) == "classifier") != config.data.class_folders:
+        raise UserError(
+            "A classifier and data.class_folders go together, as in experiment=pretrain. "
+            "To start a detector from a classifier's weights, name it: model=... weights=..."
+        )
+    if config.data.class_images and target_of(model.assigner) != "joint":
+        raise UserError("data.class_images needs model.assigner=joint, as in model=yolo9000.")
+    detector = building.build_model(config, ["first", "second"], [-1, -1])
     if weights:
-        transfer(weights, detector)
-    building.build_module(config, detector)
-    if not any("." in str(target_of(part)) for part in vars(config.model).values() if isinstance(part, str | dict)):
+        transfer(weights, detector, config.trust)
+    building.build_module(config, detector, with_teacher=False)
+    if not model.layers and not any(is_own(part) for _, part in named_parts(model)):
         return
     try:
+        side = detector.fixed_size or (2 * detector.stride if model.layers else config.data.image_size)
         with torch.no_grad():
-            detector.eval()(torch.zeros(1, 3, config.data.image_size, config.data.image_size))
+            output = detector.eval()(torch.zeros(1, 3, side, side))
+        if model.layers and target_of(model.head) != "classifier" and output.image_size != (side, side):
+            raise RuntimeError("Its maps do not have the sizes that their strides promise.")
     except RuntimeError as error:
         raise UserError(
-            f"The model fails with your own part in it; see docs/extending.md for the shapes. {error}"
+            f"The model fails with your own part or layers in it; see docs/extending.md for the shapes. {error}"
         ) from error

@@ -18,6 +18,7 @@ from yolov5_lit.data.dataset import class_indices
 from yolov5_lit.errors import UserError
 from yolov5_lit.evaluation.analysis import Analysis, analyse
 from yolov5_lit.evaluation.coco import BOX, IMAGE, LABEL, SCORE, corner_and_size
+from yolov5_lit.evaluation.voc import voc_scores
 from yolov5_lit.export.formats import format_of
 from yolov5_lit.files import write_json, write_text
 from yolov5_lit.inference.opening import open_network
@@ -54,7 +55,7 @@ class Validation:
         self.data = DetectionDataModule(**settings, letterbox=letterbox, split=config.split, model_names=network.names)
         if config.classes is not None:
             self.data.score_only(class_indices(config.classes, network.names, "The model"))
-        self.data.stride = network.stride
+        self.data.suit(network.stride)
         self.protocol = building.protocol(config, self.data, trainer) | {
             "precision": network.precision,
             "tta": config.tta,
@@ -80,7 +81,13 @@ class Validation:
             return None
         self.rows = evaluation.rows
         self.analysis = analyse(evaluation.truth, self.rows, self.config.score.max_detections)
-        return evaluation.scores | {"analysis": self.analysis.summary(), "protocol": self.protocol}
+        objects = self.data.scored_split.objects
+        difficult = objects.difficult[np.isin(objects.image, evaluation.truth.image)]  # of the images that were seen
+        return (
+            evaluation.scores
+            | voc_scores(evaluation.truth, difficult, self.rows)
+            | {"analysis": self.analysis.summary(), "protocol": self.protocol}
+        )
 
     def write(self, scores: dict[str, Any], folder: Path) -> None:
         write_json(folder / "metrics.json", scores)

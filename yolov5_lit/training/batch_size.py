@@ -29,7 +29,7 @@ def bytes_an_image(detector: Detector, image_size: int, precision: str) -> float
             logits = detector.train()(torch.zeros(images, 3, side, side)).logits
         return sum(storages.values()) + 3 * logits.nbytes
 
-    side = 2 * detector.stride
+    side = detector.fixed_size or 2 * detector.stride
     in_fp32 = (kept(4) - kept(2)) / 2 * (image_size / side) ** 2
     return _PASSING_FACTOR * in_fp32 * (1 if precision == "32-true" else 0.5)
 

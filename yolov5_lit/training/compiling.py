@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from yolov5_lit.losses.compute_loss import LossOutput
+from yolov5_lit.losses.whole_output import distillation_loss
 from yolov5_lit.models.detector import Detector
 from yolov5_lit.structures import Targets
 
@@ -12,12 +13,26 @@ from yolov5_lit.structures import Targets
 class LossStep:
     """Only full batches are compiled: an epoch's short last one is not worth the wait."""
 
-    def __init__(self, detector: Detector, loss: nn.Module, compile: bool, full_batch: int) -> None:
+    def __init__(
+        self,
+        detector: Detector,
+        loss: nn.Module,
+        compile: bool,
+        full_batch: int,
+        teacher: Detector | None = None,
+        distillation: float = 0,
+    ) -> None:
         self.detector, self.loss, self.full_batch = detector, loss, full_batch
+        self.teacher, self.distillation = teacher, distillation
         self._compiled = torch.compile(self._eager) if compile else None
 
     def _eager(self, images: Tensor, targets: Targets) -> LossOutput:
-        return self.loss(self.detector(images), targets)
+        output = self.detector(images)
+        result = self.loss(output, targets)
+        if self.teacher is not None:
+            distance = distillation_loss(self.detector.decode(output), self.teacher.decode(self.teacher(images)))
+            result.terms["distillation"] = self.distillation * distance
+        return result
 
     def __call__(self, images: Tensor, targets: Targets) -> LossOutput:
         if self._compiled is None or len(images) != self.full_batch:

@@ -1,6 +1,7 @@
 """The LightningDataModule: a dataset on disk, as training and evaluation batches."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ from yolov5_lit.data.augment.settings import Augmentation
 from yolov5_lit.data.batches import EvaluationBatches, TrainingBatches
 from yolov5_lit.data.dataset import Split
 from yolov5_lit.data.image_store import ImageStore
+from yolov5_lit.data.joint import JointBatches, TreeClasses
 from yolov5_lit.data.readers import open_dataset
+from yolov5_lit.data.readers.tree import read_map
 from yolov5_lit.data.samplers import EvaluationSampler, TrainingSampler, image_weights
 from yolov5_lit.data.selection import known_to_model, training_images
 from yolov5_lit.errors import UserError, require_choice, require_range
@@ -61,6 +64,11 @@ class DetectionDataModule(LightningDataModule):
         rect: bool = False,
         score_training_images: bool = False,
         render_on_device: bool = False,
+        class_folders: bool = False,
+        tree: str | None = None,
+        tree_map: str | None = None,
+        class_images: str | None = None,
+        class_image_ratio: float = 1.0,
         *,
         augmentation: Augmentation | None = None,
         letterbox: Letterbox | None = None,
@@ -76,6 +84,11 @@ class DetectionDataModule(LightningDataModule):
         require_range("data.workers", workers or 0, 0, 256)
         require_range("data.fraction", fraction, 1e-9, 1)
         require_range("data.most_images", 1 if most_images is None else most_images, 1)
+        require_range("data.class_image_ratio", class_image_ratio, 1e-3, 16)
+        if (class_images or tree_map) and not (tree or model_names):
+            raise UserError("data.class_images and data.tree_map need data.tree, the file of all classes.")
+        if class_images and render_on_device:
+            raise UserError("data.class_images cannot be combined with data.render_on_device.")
         require_choice("data.sampling", sampling, ["uniform", "class_balanced", "image_weighted"])
         self.image_size = default_image_size(path) if image_size is None else image_size
         require_range("data.image_size", self.image_size, 1)
@@ -83,22 +96,40 @@ class DetectionDataModule(LightningDataModule):
         self.fraction, self.most_images, self.sampling, self.rect = fraction, most_images, sampling, rect
         self.augmentation, self.letterbox = augmentation or Augmentation(), letterbox or Letterbox()
         self.split, self.score_training_images, self.seed, self.trust = split, score_training_images, seed, trust
-        self.render_on_device = render_on_device
-        self.stride = 32  # the model's; `DetectionModule.setup` sets it
+        self.render_on_device, self.class_image_ratio = render_on_device, class_image_ratio
+        self.stride = 32  # the model's; see `suit`
 
         location = Path(path).expanduser() if path else generated.generated_dataset()
         if not location.exists():
             raise UserError(f"data.path: {location} does not exist. {download_hint or ''}".strip())
-        dataset = open_dataset(location, names=names, image_sets=image_sets, skip_faulty=skip_faulty)
+        dataset = open_dataset(
+            location, names=names, image_sets=image_sets, skip_faulty=skip_faulty, class_folders=class_folders
+        )
         dataset = dataset.with_classes(classes) if classes else dataset
         dataset = dataset.as_single_class() if single_class else dataset
         self.dataset = dataset
         self.model_labels: list[int] | None = None
-        if model_names:
+        if model_names and tree_map:
+            self.model_labels = read_map(Path(tree_map).expanduser(), len(dataset.names), len(model_names))
+        elif model_names:
             self.dataset, self.model_labels = known_to_model(dataset, model_names)
         self.names, self.notes = self.dataset.names, list(self.dataset.notes)
+        self.tree = TreeClasses(self.names, tree, tree_map, class_images) if tree and not model_names else None
+        self.model_labels = self.tree.labels if self.tree else self.model_labels
+        self.model_names = self.tree.names if self.tree else tuple(model_names or self.names)
         self.class_weights = np.ones(len(self.names))
         self._sampler: TrainingSampler | None = None
+
+    def suit(self, stride: int, is_fixed: bool = False) -> None:
+        """Makes the batches fit a model. A fixed one takes only whole squares."""
+        self.stride = stride
+        if is_fixed:
+            self.letterbox = replace(self.letterbox, minimal=False)
+            if self.rect:
+                raise UserError("data.rect needs a model that takes any size, and a dense head does not.")
+
+    def _for_the_loss(self, split: Split) -> Split:
+        return split.relabelled(np.array(self.tree.labels)) if self.tree else split
 
     def score_only(self, model_labels: Sequence[int]) -> None:
         """Keeps the classes that the model knows under these labels. Call it before any split is used."""
@@ -127,9 +158,10 @@ class DetectionDataModule(LightningDataModule):
 
     def fingerprint(self) -> dict[str, Any]:
         """What a training depends on. It raises if there is nothing to train on or to score."""
+        unboxed = self.tree and self.tree.class_images
         return {
-            "names": list(self.names),
-            "train": self.training_split.fingerprint(),
+            "names": list(self.model_names),
+            "train": self.training_split.fingerprint() + (unboxed.fingerprint() if unboxed else ""),
             "val": self.scored_split.fingerprint(),
         }
 
@@ -143,7 +175,9 @@ class DetectionDataModule(LightningDataModule):
     def library_transforms(self) -> Transforms:
         from yolov5_lit.data.augment.library import LibraryTransforms  # half a second that scoring can do without
 
-        return LibraryTransforms(self.augmentation.albumentations, self.trust)
+        return LibraryTransforms(
+            [*self.augmentation.albumentations, *filter(None, [self.augmentation.occlusion])], self.trust
+        )
 
     def sample_batch(self, images: int = 16) -> Batch:
         """A training batch to look at. It needs no Trainer."""
@@ -153,7 +187,7 @@ class DetectionDataModule(LightningDataModule):
     def _training_source(
         self, cache: bool, batch_size: int, epochs: int, rank: int = 0, world_size: int = 1
     ) -> tuple[TrainingBatches, TrainingSampler]:
-        store = ImageStore(self.training_split, self.image_size, cache)
+        store = ImageStore(self._for_the_loss(self.training_split), self.image_size, cache)
         rectangles = Letterbox().padded_size(store.sizes, self.image_size, self.stride) if self.rect else None
         sampler = TrainingSampler(len(store.split), batch_size, epochs, self.seed, rank, world_size, rectangles)
         if self.sampling != "uniform":
@@ -176,11 +210,15 @@ class DetectionDataModule(LightningDataModule):
         batches.render_on_device = self.render_on_device
         # On resume, Lightning starts the workers before it tells the sampler the epoch, or counts the last as done.
         self._sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
+        if self.tree and self.tree.class_images:
+            store = ImageStore(self.tree.class_images, self.image_size, self.cache)
+            classified = replace(batches, store=store, augmentation=replace(self.augmentation, mosaic=0))
+            return self._loader(JointBatches(batches, classified, self.class_image_ratio), self._sampler)
         return self._loader(batches, self._sampler)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         is_training = self.trainer.state.fn == "fit"  # one pass gains nothing from a cache
-        store = ImageStore(self.scored_split, self.image_size, self.cache and is_training)
+        store = ImageStore(self._for_the_loss(self.scored_split), self.image_size, self.cache and is_training)
         sizes = self.letterbox.padded_size(store.sizes, self.image_size, self.stride)
         batch_size = min(self.batch_size, MAX_EVALUATION_BATCH)
         sampler = EvaluationSampler(sizes, batch_size, self.trainer.global_rank, self.trainer.world_size)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Collection
 from contextlib import nullcontext
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,12 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor, distributed, nn
-from torch.nn import functional
 
 from yolov5_lit.data.anchors import box_sizes, choose_anchors
 from yolov5_lit.errors import RunFailedError, UserError
 from yolov5_lit.evaluation.coco import CocoMetric, Evaluation
 from yolov5_lit.losses.build import build_loss
-from yolov5_lit.losses.compute_loss import LossSettings
+from yolov5_lit.losses.settings import LossSettings
 from yolov5_lit.models.acceleration import accelerated
 from yolov5_lit.models.detector import Detector
 from yolov5_lit.ops.nms import NMS, detect
@@ -26,18 +26,20 @@ from yolov5_lit.optim.freezing import freeze
 from yolov5_lit.optim.optimizers import build_optimizer
 from yolov5_lit.optim.schedule import Schedule
 from yolov5_lit.optim.settings import Optimisation
-from yolov5_lit.structures import Batch, DenseOutput
+from yolov5_lit.structures import Batch, DenseOutput, Progress
+from yolov5_lit.training.altering import rescaled, with_objects_hidden
 from yolov5_lit.training.compiling import LossStep
 from yolov5_lit.training.datamodule import DetectionDataModule
 from yolov5_lit.training.scoring import Scoring, scalar_scores
 from yolov5_lit.training.totals import Totals
 from yolov5_lit.weights.format import Weights
-from yolov5_lit.weights.loading import CHECKPOINT_KEY
+from yolov5_lit.weights.loading import CHECKPOINT_KEY, load_weights
 
 log = logging.getLogger(__name__)
 
 _BATCHES_BETWEEN_CHECKS = 100
 _MOST_BAD_LOSSES = 20
+_MEANS = ("accuracy",)  # those of a loss's `counts` that are no totals, and that also score a validation
 
 
 class DetectionModule(LightningModule):
@@ -57,6 +59,7 @@ class DetectionModule(LightningModule):
         compile: bool = False,
         seed: int = 0,
         trust: Collection[str] = (),
+        teacher: Detector | None = None,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
@@ -67,15 +70,35 @@ class DetectionModule(LightningModule):
         self.detector = detector.train()
         self.average = MovingAverage(detector, self.optimisation.ema_decay, self.optimisation.ema_ramp)
         freeze(detector, self.optimisation.freeze)
-        for module in detector.modules():
-            if isinstance(module, nn.BatchNorm2d) and self.optimisation.batch_norm_momentum is not None:
-                module.momentum = self.optimisation.batch_norm_momentum
+        if self.optimisation.multi_scale and detector.fixed_size:
+            raise UserError("hyp.multi_scale needs a model that takes any size, and a dense head does not.")
+        self._teacher = (self._checked_teacher(teacher),)  # in a tuple, to keep it out of the checkpoint
         self.loss: nn.Module | None = None  # its gains depend on the data, and scoring alone needs none
 
         self.last_step = -1  # the batch after which the optimiser last stepped
         self.epoch_metrics: dict[str, float] = {}
         self.evaluation: Evaluation | None = None  # of the current epoch
         self._restored_gradients: dict[str, Tensor] | None = None
+
+    def _checked_teacher(self, teacher: Detector | None) -> Detector | None:
+        if not self.optimisation.distillation:
+            return None
+        teacher = teacher or load_weights(self.optimisation.teacher or "").detector()
+        layouts = {
+            (
+                each.names,
+                tuple(each.strides),
+                each.stride,
+                each.fixed_size,
+                None if each.anchors is None else each.anchors.shape,
+            )
+            for each in (teacher, self.detector)
+        }
+        if len(layouts) > 1:
+            raise UserError(
+                "hyp.teacher must have this model's classes, levels and number of anchors. Train it on this data."
+            )
+        return teacher.folded()
 
     @property
     def data(self) -> DetectionDataModule:
@@ -94,24 +117,22 @@ class DetectionModule(LightningModule):
         return Weights.of(self.average.model, self.data.image_size)
 
     def prepare_loss(self, image_size: int) -> None:
-        spec = self.detector.spec
+        detector = self.detector
+        facts = {"coder": detector.coder, "readout": detector.readout, "strides": detector.strides}
         self.loss = build_loss(
-            loss=spec.loss,
-            assigner=spec.assigner,
-            box_loss=spec.box_loss,
-            coder=self.detector.coder,
-            settings=self.loss_settings,
-            strides=self.detector.strides,
-            num_classes=len(self.detector.names),
+            asdict(detector.spec),
+            self.loss_settings,
+            self.trust,
+            **facts,
+            num_classes=len(detector.names),
             image_size=image_size,
-            trust=self.trust,
         )
 
     def setup(self, stage: str) -> None:
         if self.data is None or (self.data.model_labels is None and tuple(self.data.names) != self.detector.names):
             raise UserError("Give the Trainer a datamodule whose `names` are the detector's.")
         self.detector.check_image_size(self.data.image_size)
-        self.data.stride = self.detector.stride
+        self.data.suit(self.detector.stride, is_fixed=self.detector.fixed_size is not None)
         if stage == "fit" and (self.trainer.max_epochs or 0) < 1:
             raise UserError("trainer.max_epochs must be 1 or more, since the schedule is laid out over it.")
         if self.loss is None and (stage == "fit" or self.trainer.ckpt_path):
@@ -121,7 +142,8 @@ class DetectionModule(LightningModule):
         kernels = [parameter for parameter in self.detector.parameters() if parameter.ndim > 1]
         # Fused optimisers undo fp16's loss scale themselves, which is too late for clipping.
         fused = self.trainer.precision != "16-mixed" and self.device.type in ("cpu", "cuda")
-        return build_optimizer(self.detector, self.optimisation, [kernels[0], *self.detector.head.parameters()], fused)
+        last = (self.detector.get_parameter(name) for name in self.detector.predicting_parameters())
+        return build_optimizer(self.detector, self.optimisation, [kernels[0], *last], fused)
 
     # Training
 
@@ -136,16 +158,26 @@ class DetectionModule(LightningModule):
             parameter = self.detector.get_parameter(name)
             parameter.grad = torch.empty_like(parameter).copy_(gradient)
         self.average.follow(self.detector)
+        self.average.decay, momentum = self.schedule.ema_decay, self.schedule.batch_norm_momentum
+        for module in self.detector.modules():
+            if isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm) and momentum is not None:
+                module.momentum = momentum
         self._restored_gradients = None
         self._bad_losses = torch.zeros((), device=self.device)  # in a row
         own_share = self.data.batch_size // self.trainer.world_size
-        self._loss_step = LossStep(self.detector, self.loss, self.wants_compiling, own_share)
+        teacher = self._teacher[0] and self._teacher[0].to(self.device)
+        self._loss_step = LossStep(
+            self.detector, self.loss, self.wants_compiling, own_share, teacher, self.optimisation.distillation
+        )
+        self._followers: list[Any] = [
+            module for module in self.modules() if isinstance(vars(module).get("progress"), Progress)
+        ]
 
     def _fit_anchors(self) -> None:
         anchors, averaged, settings = self.detector.anchors, self.average.model.anchors, self.loss_settings
         if anchors is not None and averaged is not None:
             sizes = box_sizes(self.data.training_split, self.data.image_size)
-            choice = choose_anchors(sizes, anchors.cpu(), settings.anchor_t, settings.autoanchor)
+            choice = choose_anchors(sizes, anchors.cpu(), settings.anchor_t, settings.autoanchor, settings.anchor_fit)
             log.info("AutoAnchor: %s", choice)
             averaged.copy_(anchors.copy_(choice.anchors))
 
@@ -160,12 +192,16 @@ class DetectionModule(LightningModule):
         number = self.current_epoch * schedule.batches_per_epoch + batch_idx
         schedule.apply(self.trainer.optimizers[0], number)
         will_step = number - self.last_step >= schedule.accumulation(number)
-        if self.optimisation.multi_scale:
-            batch = self._rescaled(batch, number)
+        for module in self._followers:
+            module.progress = schedule.progress(number)
+        batch = self._altered(batch, number)
 
         terms, counts = self._loss_step(batch.images, batch.targets)
         # Each term is a mean, and YOLOv5 wants a sum over the global batch. DDP's averaging takes back the world size.
-        loss = torch.stack(list(terms.values())).sum() * (len(batch.images) * self.trainer.world_size)
+        images = len(batch.images) * self.trainer.world_size
+        loss = torch.stack(list(terms.values())).sum() * (
+            images / schedule.images_per_step if self.optimisation.average_gradients else images
+        )
         strategy = self.trainer.strategy
         # Gradients that wait for the next epoch go into the checkpoint, so by then they must be those of all ranks.
         stays_local = isinstance(strategy, ParallelStrategy) and not (will_step or self.trainer.is_last_batch)
@@ -190,17 +226,17 @@ class DetectionModule(LightningModule):
         # fp16's loss scale finds its level by overflowing now and then; those steps are skipped.
         self.gradient_norms.add({"gradient_norm": norm.nan_to_num(0, 0)})
 
-    def _rescaled(self, batch: Batch, number: int) -> Batch:
-        stride, size = self.detector.stride, self.data.image_size
-        random = np.random.default_rng([self.seed, number])
-        longer = stride * int(random.integers(max(math.ceil(size / 2 / stride), 2), 3 * size // 2 // stride + 1))
-        old_height, old_width = batch.images.shape[2:]
-        height, width = (math.ceil(side * longer / size / stride) * stride for side in (old_height, old_width))
-        images = functional.interpolate(batch.images / 255, (height, width), mode="bilinear")
-        boxes = batch.targets.boxes.clone()
-        boxes[:, 0::2] *= width / old_width
-        boxes[:, 1::2] *= height / old_height
-        return batch._replace(images=images, targets=batch.targets._replace(boxes=boxes))
+    def _altered(self, batch: Batch, number: int) -> Batch:
+        settings, schedule = self.optimisation, self.schedule
+        if settings.multi_scale:
+            random = np.random.default_rng([self.seed, number // settings.multi_scale_every])
+            batch = rescaled(batch, self.data.image_size, self.detector.stride, settings.multi_scale_range, random)
+        is_warm = number >= schedule.warmup_batches
+        if settings.self_adversarial and is_warm and np.random.default_rng([self.seed, number, 1]).random() < 0.5:
+            assert self.loss is not None
+            distance = settings.self_adversarial * schedule.progress(number).fraction
+            batch = with_objects_hidden(batch, self.detector, self.loss, distance)
+        return batch
 
     def _stop_if_diverged(self) -> None:
         """One overflow does no harm if it stays out of the weights, as fp16's loss scale sees to. Many in a row do."""
@@ -218,7 +254,8 @@ class DetectionModule(LightningModule):
         means = {f"{name}_loss": mean for name, mean in self.losses.means(self.trainer.strategy).items()}
         means |= self.gradient_norms.means()
         means |= {
-            name: mean * self.trainer.world_size for name, mean in self.counts.means(self.trainer.strategy).items()
+            name: mean * (1 if name in _MEANS else self.trainer.world_size)
+            for name, mean in self.counts.means(self.trainer.strategy).items()
         }
         means["lr"] = self.trainer.optimizers[0].param_groups[0]["lr"]
         self._report({f"train/{name}": value for name, value in means.items()})
@@ -250,7 +287,10 @@ class DetectionModule(LightningModule):
         candidates = detector.decode(output, self.nms.min_score)
         metric.update(detect(candidates, self.nms, batch.placements, self.data.model_labels), batch.indices)
         if self.loss is not None:
-            losses.add(self.loss(output, batch.targets).terms, weight=int((batch.indices >= 0).sum()))
+            terms, counts = self.loss(output, batch.targets)
+            figures = {f"{name}_loss": term for name, term in terms.items()}
+            figures |= {name: value for name, value in counts.items() if name in _MEANS}
+            losses.add(figures, weight=int((batch.indices >= 0).sum()))
 
     def on_validation_epoch_end(self) -> None:
         _, metric, losses = self._validation
@@ -259,7 +299,7 @@ class DetectionModule(LightningModule):
         if not self.trainer.sanity_checking:
             self.evaluation = evaluation
             self.data.note_scores(evaluation.scores["per_class"])
-            metrics = scalar_scores(evaluation.scores) | {f"{name}_loss": mean for name, mean in means.items()}
+            metrics = scalar_scores(evaluation.scores) | means
             self._report({f"val/{name}": value for name, value in metrics.items()})
 
     # Checkpoints

@@ -68,6 +68,9 @@ class RunRecorder(Checkpoint):
                 "warmup_batches": schedule.warmup_batches,
                 "accumulation": schedule.accumulation(schedule.warmup_batches),
                 "weight_decay": schedule.weight_decay,
+                "rate_scale": schedule.rate_scale,
+                "ema_decay": schedule.ema_decay,
+                "batch_norm_momentum": schedule.batch_norm_momentum,
                 "gains": getattr(module.loss, "gains", None),
             }
             self.run.update_record(effective=effective)
@@ -97,6 +100,7 @@ class RunRecorder(Checkpoint):
         self._write_results(trainer, module)
         losses = "  ".join(f"{name} {row[f'train/{name}_loss']:.4f}" for name in module.losses.sums)
         scores = f"  AP {row['val/map']:.3f}  AP50 {row['val/map50']:.3f}" if merit is not None else ""
+        scores += f"  accuracy {row['val/accuracy']:.3f}" if "val/accuracy" in row else ""
         last = (trainer.max_epochs or 1) - 1  # counted from 0, as in `metrics.csv` and the plots
         log.info("epoch %d/%d  %s%s  %.1f s", row["epoch"], last, losses, scores, self.seconds[-1])
         self._stop_if_out_of_patience(trainer)

@@ -18,7 +18,8 @@ from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import target_of
 
 FORMAT = "yolov5-lit"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE = ("1", "2")  # 2 only added keys to the model, whose defaults are what 1 meant
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Weights:
     names: tuple[str, ...]
     image_size: int
     state: dict[str, Tensor]
+    is_partial: bool = False
 
     @classmethod
     def of(cls, detector: Detector, image_size: int) -> "Weights":
@@ -40,7 +42,9 @@ class Weights:
 
     def detector(self, trust: Collection[str] = ()) -> Detector:
         """In evaluation mode. Parts that are not built in load only from the modules named in `trust`."""
-        detector = build_detector(self.spec, self.names, trust=trust)
+        if self.is_partial:
+            raise UserError("These weights hold only a model's first layers, for train to start from.")
+        detector = build_detector(self.spec, self.names, trust=trust, image_size=self.image_size)
         try:
             detector.load_state_dict(self.state)
         except RuntimeError as error:
@@ -57,7 +61,7 @@ class Weights:
     def from_metadata(cls, path: Path, metadata: dict[str, str], state: dict[str, Tensor]) -> "Weights":
         if metadata.get("format") != FORMAT:
             raise UserError(f"{path}: not a weights file of yolov5-lit, since it does not describe its model.")
-        if metadata.get("format_version") != str(FORMAT_VERSION):
+        if metadata.get("format_version") not in _READABLE:
             raise UserError(f"{path}: format version {metadata.get('format_version')} needs a newer yolov5-lit.")
         try:
             spec = msgspec.json.decode(metadata["model"], type=ModelSpec)

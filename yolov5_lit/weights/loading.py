@@ -11,9 +11,11 @@ from pathlib import Path
 
 from yolov5_lit.errors import UserError
 from yolov5_lit.files import cache_folder, write_bytes
+from yolov5_lit.weights.darknet import import_darknet, is_darknet
 from yolov5_lit.weights.format import Weights, read_safetensors
 from yolov5_lit.weights.official import import_official
 from yolov5_lit.weights.pickles import read_pickle
+from yolov5_lit.weights.yolox import import_yolox, is_yolox
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +27,17 @@ _EMA_PREFIX = "average.model."
 
 
 def load_weights(name: str | Path) -> Weights:
-    """Takes our `.safetensors`, our `.ckpt` (its averaged weights), an official `.pt`, or an official file's name."""
+    """Takes our `.safetensors` or `.ckpt`, a file of YOLOv5, YOLOv7, YOLOX or Darknet, or an official file's name."""
     path = locate_weights(name)
     if path.suffix.lower() in _EXPORTED:
         raise UserError(f"{path} is an exported file, which only predict and val can use. Give the original weights.")
     if path.suffix.lower() == ".safetensors":
         return read_safetensors(path)
+    if is_darknet(path):
+        return import_darknet(path)
     content = read_pickle(path)
+    if is_yolox(content):
+        return import_yolox(path, content["model"])
     if isinstance(content, dict) and CHECKPOINT_KEY in content:
         stored = content["state_dict"]
         state = {key.removeprefix(_EMA_PREFIX): stored[key] for key in stored if key.startswith(_EMA_PREFIX)}

@@ -1,77 +1,65 @@
 """Imports the reference's checkpoints, releases v5.0 to v7.0, from the tree of stand-ins that `read_pickle` gives.
 
-A network that users have changed in other ways than depth, width, activation or anchors is refused, never guessed at.
+A network that differs in more than depth, width, activation or anchors is built from the layer list that it carries.
 """
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from yolov5_lit.blocks.conv import ConvBlock
-from yolov5_lit.blocks.csp import Bottleneck
 from yolov5_lit.errors import UserError
 from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import target_of
 from yolov5_lit.weights.format import Weights
+from yolov5_lit.weights.listed import import_listed
 from yolov5_lit.weights.pickles import StandIn
+from yolov5_lit.weights.stand_ins import activation_of, acts_alike, children, class_names, modules, tensors
 
 IMAGE_SIZE = 640
-_CONV_SETTINGS = ("kernel_size", "stride", "padding", "dilation")
+_MISFITS = (KeyError, IndexError, TypeError, AttributeError, ValueError, RuntimeError, UserError)
 _SIZES = {(0.33, 0.25): "n", (0.33, 0.5): "s", (0.67, 0.75): "m", (1.0, 1.0): "l", (1.33, 1.25): "x"}
-_ACTIVATIONS = {"SiLU": "silu", "ReLU": "relu", "LeakyReLU": "leaky", "Hardswish": "hardswish", "Mish": "mish"}
-# Their names for a layer's children, and ours; applied in this order.
-_RENAMES = {
-    "Focus": {r"^conv\.": "mix."},
-    "SPP": {r"^cv1\.": "reduce.", r"^cv2\.": "join."},
-    "C3": {
-        r"^cv1\.": "entry.",
-        r"^cv2\.": "bypass.",
-        r"^cv3\.": "join.",
-        r"^m\.(\d+)\.cv1\.": r"bottlenecks.\1.pointwise.",
-        r"^m\.(\d+)\.cv2\.": r"bottlenecks.\1.spatial.",
-    },
-}
-_RENAMES["SPPF"] = _RENAMES["SPP"]
 
 
 def import_official(path: Path, checkpoint: Any) -> Weights:
     model = (checkpoint.get("ema") or checkpoint.get("model")) if isinstance(checkpoint, dict) else checkpoint
     if not isinstance(model, StandIn) or model.kind not in ("Model", "DetectionModel"):
-        raise UserError(f"{path}: holds no YOLOv5 detection model.")
+        raise UserError(f"{path}: holds no YOLOv5, YOLOv7 or YOLOX detection model.")
     try:
-        return _import(model)
-    except (KeyError, IndexError, TypeError, AttributeError, ValueError, RecursionError) as error:
-        raise UserError(f"{path}: its network is not one of YOLOv5 v5.0 to v7.0 ({error}).") from error
+        with suppress(*_MISFITS):
+            return _import(model)
+        return import_listed(model)
+    except _MISFITS as error:
+        cause = str(error).rstrip(".")
+        raise UserError(
+            f"{path}: its network is not one of YOLOv5 v5.0 to v7.0, or a layer list that can be read ({cause})."
+        ) from error
 
 
 def _import(model: StandIn) -> Weights:
-    *layers, head = _children(_children(model)["model"]).values()
+    *layers, head = children(children(model)["model"]).values()
     if head.kind != "Detect":
         raise ValueError(f"it ends in {head.kind}, not Detect")
-    head_state = dict(_tensors(head))
+    head_state = dict(tensors(head))
     levels = len(head_state["anchors"])
     spec = _describe(model, layers, levels)
     expected = list(_layer_plan(spec))
     if [layer.kind for layer in layers] != [kind for kind, _, _ in expected]:
         raise ValueError("its layers are in another order")
 
-    state = {}
+    state: dict[str, Tensor] = {}
     with torch.device("meta"):
         ours = build_detector(spec, ["any"])
-    for layer, (kind, name, joined) in zip(layers, expected, strict=True):
-        if name and _settings(layer) != _our_settings(ours.get_submodule(name)):
+    for layer, (_, name, joined) in zip(layers, expected, strict=True):
+        if name and not acts_alike(layer, ours.get_submodule(name)):
             raise ValueError(f"layer {layer.fields['i']} has other settings")
         if layer.fields["f"] != (-1 if joined is None else [-1, joined]):
             raise ValueError(f"layer {layer.fields['i']} takes other inputs")
-        for key, tensor in _tensors(layer):
-            for pattern, replacement in (_RENAMES.get(kind, {}) | {r"\bbn\.": "norm."}).items():
-                key = re.sub(pattern, replacement, key)
-            state[f"{name}.{key}"] = tensor
+        state |= dict(tensors(layer, f"{name}."))
     for index in range(levels):
         for field in ("weight", "bias"):
             state[f"head.convs.p{index + 3}.{field}"] = head_state[f"m.{index}.{field}"]
@@ -80,9 +68,7 @@ def _import(model: StandIn) -> Weights:
     state["head.anchors"] = anchors * anchors.new_tensor([8 * 2**index for index in range(levels)]).view(-1, 1, 1)
     spec.anchors = state["head.anchors"].flatten(1).tolist()
 
-    names = model.fields.get("names") or range(head.fields["nc"])
-    names = [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names
-    return Weights(spec, tuple(map(str, names)), IMAGE_SIZE, state)
+    return Weights(spec, class_names(model, head), IMAGE_SIZE, state)
 
 
 def _describe(model: StandIn, layers: list[StandIn], levels: int) -> ModelSpec:
@@ -94,9 +80,9 @@ def _describe(model: StandIn, layers: list[StandIn], levels: int) -> ModelSpec:
     kinds = [layer.kind for layer in layers[: len(backbone)]]
     rows = list(zip(kinds, backbone, strict=True))
     pooling = next((layer for layer in layers if layer.kind in ("SPP", "SPPF")), layers[0])
-    pool_sizes = [module.fields["kernel_size"] for module in _modules(pooling) if module.kind == "MaxPool2d"]
+    pool_sizes = [module.fields["kernel_size"] for module in modules(pooling) if module.kind == "MaxPool2d"]
     pooling_first = kinds[-1] == "C3"
-    activation = _children(layers[1])["act"]
+    activation = children(layers[1])["act"]
     size, suffix = (
         _SIZES.get((depth, width), "-custom"),
         ("6" if levels == 4 else "") + ("_v5" if pooling_first else ""),
@@ -107,11 +93,7 @@ def _describe(model: StandIn, layers: list[StandIn], levels: int) -> ModelSpec:
         width=width,
         channels=[int(row[3][0]) for kind, row in rows if kind in ("Conv", "Focus")],
         repeats=[int(row[1]) for kind, row in rows if kind == "C3"],
-        activation=(
-            {"_target_": "leaky", "negative_slope": float(activation.fields["negative_slope"])}
-            if activation.kind == "LeakyReLU"
-            else _ACTIVATIONS[activation.kind]
-        ),
+        activation=activation_of(activation),
         anchors=[[1, 1]] * levels,  # until they are read from the head
         stem="focus" if kinds[0] == "Focus" else "conv",
         pooling=_pooling(pooling.kind, pool_sizes),
@@ -148,44 +130,3 @@ def _layer_plan(spec: ModelSpec) -> Iterator[tuple[str, str, int | None]]:
         concatenate_with(f"neck.reduce.p{level}")
         plan.append(("C3", f"neck.bottom_up.p{level}.block"))
     return ((kind, name, joins.get(index)) for index, (kind, name) in enumerate(plan))
-
-
-def _settings(layer: StandIn) -> list[object]:
-    """What decides a layer's function and yet does not show in its tensors' shapes."""
-    found: list[object] = []
-    for module in _modules(layer):
-        if module.kind == "Conv2d":
-            found.append([tuple(module.fields[name]) for name in _CONV_SETTINGS])
-        elif module.kind == "Conv":
-            found.append(_children(module)["act"].kind)
-        elif module.kind == "Bottleneck":
-            found.append(bool(module.fields["add"]))
-    return sorted(found, key=str)
-
-
-def _our_settings(layer: nn.Module) -> list[object]:
-    found: list[object] = []
-    for module in layer.modules():
-        if isinstance(module, ConvBlock):
-            found += [[getattr(module.conv, name) for name in _CONV_SETTINGS], type(module.activation).__name__]
-        elif isinstance(module, Bottleneck):
-            found.append(module.shortcut)
-    return sorted(found, key=str)
-
-
-def _children(module: StandIn) -> dict[str, StandIn]:
-    return {name: child for name, child in module.fields["_modules"].items() if child is not None}
-
-
-def _modules(module: StandIn) -> Iterator[StandIn]:
-    yield module
-    for child in _children(module).values():
-        yield from _modules(child)
-
-
-def _tensors(module: StandIn, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    for name, tensor in (module.fields["_parameters"] | module.fields["_buffers"]).items():
-        if tensor is not None:
-            yield prefix + name, tensor.detach().float() if tensor.is_floating_point() else tensor
-    for name, child in _children(module).items():
-        yield from _tensors(child, f"{prefix}{name}.")

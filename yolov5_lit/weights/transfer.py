@@ -1,33 +1,43 @@
 """Starts a new model from trained weights."""
 
-from torch import Tensor
+import copy
+from collections.abc import Collection
+
+import torch
+from torch import Tensor, nn
 
 from yolov5_lit.blocks.stems import Focus
 from yolov5_lit.data.selection import positions_in
 from yolov5_lit.errors import UserError
-from yolov5_lit.models.cost import count_parameters
+from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.detector import Detector
 from yolov5_lit.weights.format import Weights
 
 _WIDE_STEM, _FOCUS_STEM = "backbone.stem.", "backbone.stem.mix."
 
 
-def transfer(weights: Weights, detector: Detector) -> str:
+def transfer(weights: Weights, detector: Detector, trust: Collection[str] = ()) -> str:
     """Copies every tensor whose name and shape fit, and says what was kept.
 
     With other classes the head keeps its box and objectness outputs, and those of the classes whose names stay.
     The anchors are the new model's own.
     """
-    state = detector.state_dict()
-    stored = _with_stem_of(state, weights.state)
+    state, predicting = detector.state_dict(), detector.predicting_parameters()
+    is_laid_out_alike = weights.spec.layers == detector.spec.layers
+    stored = _with_stem_of(state, weights.state) if is_laid_out_alike else _in_running_order(weights, detector, trust)
     wanted = [name for name in state if name != "head.anchors"]
     shared = {new: old for new, old in enumerate(positions_in(weights.names, detector.names).tolist()) if old >= 0}
-    new_rows, old_rows = ([*range(5), *(5 + label for label in labels)] for labels in (shared, shared.values()))
     kept = []
     for name in filter(stored.__contains__, wanted):
         new, old = state[name], stored[name]
-        if name.startswith("head.convs."):
-            new, old = new.unflatten(0, (-1, 5 + len(detector.names))), old.unflatten(0, (-1, 5 + len(weights.names)))
+        if (lead := predicting.get(name)) is not None:
+            new_rows, old_rows = (
+                [*range(lead), *(lead + each for each in labels)] for labels in (shared, shared.values())
+            )
+            new, old = (
+                new.unflatten(0, (-1, lead + len(detector.names))),
+                old.unflatten(0, (-1, lead + len(weights.names))),
+            )
             if new[:, 0].shape == old[:, 0].shape:
                 new[:, new_rows] = old[:, old_rows]
                 kept.append(name)
@@ -36,7 +46,8 @@ def transfer(weights: Weights, detector: Detector) -> str:
             kept.append(name)
 
     parameters = dict(detector.named_parameters())
-    share = sum(parameters[name].numel() for name in kept if name in parameters) / count_parameters(detector)
+    body = {name: each.numel() for name, each in parameters.items() if not name.startswith("head.")}
+    share = sum(body.get(name, 0) for name in kept) / sum(body.values())
     if share < 0.1:
         raise UserError(
             f"The weights are of {weights.spec.name}, and almost none fit {detector.spec.name}. "
@@ -48,6 +59,8 @@ def transfer(weights: Weights, detector: Detector) -> str:
         if layers
         else "every layer of the new model"
     )
+    if not any(name in predicting for name in kept):
+        return f"kept {kept_text}"
     if len(shared) == len(detector.names):
         return f"kept {kept_text}, with the outputs of all {len(shared)} classes"
     return (
@@ -66,3 +79,36 @@ def _with_stem_of(state: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[s
         renamed = {name.replace(_FOCUS_STEM, _WIDE_STEM): tensor for name, tensor in stored.items()}
         return renamed | {wide: Focus.weight_to_6x6(stored[focus])}
     return stored
+
+
+def _in_running_order(weights: Weights, detector: Detector, trust: Collection[str]) -> dict[str, Tensor]:
+    """For two descriptions whose names say nothing of each other: the layers that run first, as long as they agree."""
+    with torch.device("meta"):
+        source = build_detector(weights.spec, weights.names, trust=trust, image_size=weights.image_size)
+    theirs, ours = _running_order(source), _running_order(detector)
+    stored: dict[str, Tensor] = {}
+    for (old_name, old), (new_name, new) in zip(theirs, ours, strict=False):
+        if _geometry(old) != _geometry(new):
+            return stored
+        stored |= {
+            f"{new_name}.{field}": weights.state[f"{old_name}.{field}"]
+            for field in old.state_dict()
+            if f"{old_name}.{field}" in weights.state
+        }
+    head = {name: tensor for name, tensor in weights.state.items() if name.startswith("head.")}
+    return stored | head if len(theirs) == len(ours) else stored
+
+
+def _running_order(detector: Detector) -> list[tuple[str, nn.Module]]:
+    """The convolutions and BatchNorms before the head."""
+    copied, order = copy.deepcopy(detector).eval().to("meta"), []
+    for name, module in copied.named_modules():
+        if isinstance(module, nn.Conv2d | nn.BatchNorm2d) and not name.startswith("head."):
+            module.register_forward_pre_hook(lambda layer, _, name=name: order.append((name, layer)))
+    side = detector.fixed_size or 2 * detector.stride
+    copied(torch.empty(1, 3, side, side, device="meta"))
+    return order
+
+
+def _geometry(layer: nn.Module) -> tuple[object, ...]:
+    return layer.get_parameter("weight").shape, getattr(layer, "stride", None), getattr(layer, "dilation", None)

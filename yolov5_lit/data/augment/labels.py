@@ -98,5 +98,26 @@ def visible_extent(outlines: Ragged, size: tuple[int, int]) -> np.ndarray:
     return np.hstack([np.nan_to_num(low, nan=1).clip(0, size), np.nan_to_num(high, nan=0).clip(0, size)])
 
 
+def inside_window(boxes: np.ndarray, window: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The [K, 4] boxes clipped to it, and of which enough is left."""
+    clipped = boxes.clip(window[:2] * 2, window[2:] * 2)
+    return clipped, _is_enough(clipped, _areas(clipped), boxes)
+
+
+def outside_window(boxes: np.ndarray, window: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The [K, 4] boxes around what it does not cover, and of which enough is left."""
+    covered, left = inside_window(boxes, window)[0], boxes.copy()
+    is_reached = covered == boxes  # [K, 4] at each side
+    for side in range(4):
+        opposite = (side + 2) % 4
+        is_lost = is_reached[:, [side, (side + 1) % 4, (side + 3) % 4]].all(axis=1)
+        left[is_lost, side] = covered[is_lost, opposite]
+    return left, _is_enough(left, _areas(boxes) - _areas(covered), boxes)
+
+
+def _is_enough(left: np.ndarray, visible_area: np.ndarray, before: np.ndarray) -> np.ndarray:
+    return ((left[:, 2:] - left[:, :2]).min(axis=1) > MIN_SIDE) & (visible_area > MIN_SHARE_LEFT * _areas(before))
+
+
 def _areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - boxes[:, :2]).clip(min=0).prod(axis=1)

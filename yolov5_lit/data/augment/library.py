@@ -10,6 +10,7 @@ from yolov5_lit.data.augment.labels import MIN_SHARE_LEFT, MIN_SIDE
 from yolov5_lit.data.augment.settings import DEFAULT_TRANSFORMS
 from yolov5_lit.data.images import resize
 from yolov5_lit.errors import UserError
+from yolov5_lit.ops.letterbox import GREY
 from yolov5_lit.parts import PartSpec, resolve, target_of
 from yolov5_lit.structures import Sample
 
@@ -19,7 +20,22 @@ import albumentations
 
 _WHERE = "hyp.albumentations"
 _PROBE = Sample(np.zeros((32, 32, 3), np.uint8), np.empty((0, 4)), np.empty(0, np.int64))
-_BUILT_INS = {
+
+
+class HideAndSeek(albumentations.ImageOnlyTransform):
+    """Cuts the image into `cells` by `cells` patches, and hides each with the probability `hidden`."""
+
+    def __init__(self, cells: int = 16, hidden: float = 0.2, p: float = 0.5) -> None:
+        super().__init__(p=p)
+        self.cells, self.hidden = cells, hidden
+
+    def apply(self, img: np.ndarray, **_: Any) -> np.ndarray:
+        is_hidden = self.random_generator.random((self.cells, self.cells)) < self.hidden
+        rows, columns = (np.arange(side) * self.cells // side for side in img.shape[:2])
+        return np.where(is_hidden[rows][:, columns, None], np.uint8(GREY), img)
+
+
+_BUILT_INS: dict[str, Any] = {"HideAndSeek": HideAndSeek} | {
     name: value
     for name, value in vars(albumentations).items()
     if isinstance(value, type) and issubclass(value, albumentations.BasicTransform | albumentations.BaseCompose)

@@ -34,10 +34,11 @@ class Scene(NamedTuple):
 
 class Plan(NamedTuple):
     size: tuple[int, int]  # of the output: width and height
-    scenes: list[Scene]  # two with MixUp
+    scenes: list[Scene]  # two with MixUp or CutMix
     mixup_weight: float  # of the first scene
     hsv_gains: np.ndarray  # [3]
     albumentations_seed: int
+    window: tuple[int, int, int, int] | None = None  # with CutMix: where the second scene shows
 
 
 def draw_plan(
@@ -57,10 +58,14 @@ def draw_plan(
         settings.flipud,
     ]
     hsv_gains = 1 + random.uniform(-1, 1, 3) * [settings.hsv_h, settings.hsv_s, settings.hsv_v]
-    mixup_weight, albumentations_seed = random.beta(32, 32), int(random.integers(2**31))
+    mixup_weight, albumentations_seed = (
+        random.beta(settings.mixup_beta, settings.mixup_beta),
+        int(random.integers(2**31)),
+    )
+    window = _draw_window(albumentations_seed, settings.cutmix, size) if settings.cutmix and is_mosaic else None
 
     scenes = []
-    for first in (0, 4) if is_mosaic and is_mixed else (0,):
+    for first in (0, 4) if window or (is_mosaic and is_mixed) else (0,):
         canvas = (2 * size[0], 2 * size[1]) if is_mosaic else size
         matrix, zoom = _draw_affine(random, settings, canvas, size)
         if is_mosaic:
@@ -72,7 +77,15 @@ def draw_plan(
         scenes.append(
             Scene(tiles, canvas, _flip(size, *flips) @ matrix, zoom, paste_share, int(random.integers(2**31)))
         )
-    return Plan(size, scenes, mixup_weight, hsv_gains, albumentations_seed)
+    return Plan(size, scenes, mixup_weight, hsv_gains, albumentations_seed, window)
+
+
+def _draw_window(seed: int, probability: float, size: tuple[int, int]) -> tuple[int, int, int, int] | None:
+    """Of any share of the area, about any centre. Its numbers come from a stream of their own, to move no others."""
+    chance, share, x, y = np.random.default_rng([seed, 1]).random(4)
+    centre, reach = np.array([x, y]) * size, math.sqrt(share) * np.array(size) / 2
+    (left, top), (right, bottom) = np.clip([centre - reach, centre + reach], 0, size).round().astype(int).tolist()
+    return (left, top, right, bottom) if chance < probability else None
 
 
 def _draw_mosaic(

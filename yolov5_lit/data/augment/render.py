@@ -26,7 +26,9 @@ def render(plan: Plan, split: Split, pixels_of: ImageSource, library: Transforms
         objects, copied_outlines = labels.copy_paste(labels.objects_on_canvas(split, scene), scene)
         image = _warp(scene, plan.size, pixels_of, copied_outlines)
         samples.append(Sample(image, *labels.objects_in_output(objects, scene, plan.size)))
-    sample = samples[0] if len(samples) == 1 else _mixed(samples[0], samples[1], plan.mixup_weight)
+    sample = samples[0]
+    for second in samples[1:]:
+        sample = _cut_in(sample, second, plan.window) if plan.window else _mixed(sample, second, plan.mixup_weight)
     sample = library(sample, plan.albumentations_seed)
     return sample._replace(image=with_hsv_gains(sample.image, plan.hsv_gains))
 
@@ -73,6 +75,14 @@ def _part_in_view(scene: Scene, size: tuple[int, int]) -> tuple[int, ...]:
 def _mixed(first: Sample, second: Sample, weight: float) -> Sample:
     image = cv2.addWeighted(first.image, weight, second.image, 1 - weight, 0)
     return Sample(image, np.vstack([first.boxes, second.boxes]), np.hstack([first.labels, second.labels]))
+
+
+def _cut_in(first: Sample, second: Sample, window: tuple[int, int, int, int]) -> Sample:
+    left, top, right, bottom = window
+    first.image[top:bottom, left:right] = second.image[top:bottom, left:right]
+    outside, inside = labels.outside_window(first.boxes, window), labels.inside_window(second.boxes, window)
+    boxes = np.vstack([outside[0][outside[1]], inside[0][inside[1]]])
+    return Sample(first.image, boxes, np.hstack([first.labels[outside[1]], second.labels[inside[1]]]))
 
 
 def with_hsv_gains(image: np.ndarray, gains: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ class Augmentation:
     close_mosaic: float = 0.0  # share of the epochs, at the end, without mosaic
     copy_paste: float = 0.0  # share of a mosaic's outlined objects that are pasted again, mirrored
     mixup: float = 0.0  # probability of blending a mosaic with a second one
+    mixup_beta: float = 32.0  # the higher, the nearer the blend is to half and half
+    cutmix: float = 0.0  # probability of covering a window of a mosaic with a second one
 
     # Each is the half-width of a uniform draw.
     degrees: float = 0.0
@@ -32,10 +34,12 @@ class Augmentation:
     albumentations: list[PartSpec] = field(
         default_factory=lambda: [{"_target_": name, "p": 0.01} for name in DEFAULT_TRANSFORMS]
     )
+    occlusion: PartSpec = None  # one more of albumentations, after those
 
     def __post_init__(self) -> None:
-        shares = "mosaic close_mosaic copy_paste mixup translate hsv_h hsv_s hsv_v fliplr flipud"
+        shares = "mosaic close_mosaic copy_paste mixup cutmix translate hsv_h hsv_s hsv_v fliplr flipud"
         limits = dict.fromkeys(shares.split(), 1.0) | {"degrees": 180, "scale": 0.99, "shear": 40, "perspective": 0.001}
+        require_range("hyp.mixup_beta", self.mixup_beta, 1e-3)
         for name, limit in limits.items():
             require_range(f"hyp.{name}", getattr(self, name), 0, limit)
 

@@ -135,7 +135,9 @@ def _mended_objects(draft: Draft, sizes: np.ndarray, sound_images: np.ndarray) -
     areas = np.asarray(draft.areas)
     areas = np.where(np.isfinite(areas) & (areas > 0), areas, extents.prod(1))
     rows = np.flatnonzero(kept)
-    objects = Objects(image, labels, boxes, areas, crowd, _polygons(draft, sides))
+    objects = Objects(
+        image, labels, boxes, areas, crowd, _polygons(draft, sides), np.asarray(draft.difficult).astype(bool)
+    )
     return take_rows(objects, rows[np.argsort(image[rows], kind="stable")])
 
 

@@ -39,6 +39,7 @@ class Draft:
         self.corners = array("d")
         self.areas = array("d")
         self.crowd = array("b")
+        self.difficult = array("b")
         self.polygon_lengths = array("q")
         self.polygon_points = array("f")
 
@@ -57,6 +58,7 @@ class Draft:
         polygon: Sequence[float] = (),
         area: float = math.nan,
         crowd: bool = False,
+        difficult: bool = False,
     ) -> None:
         self.image.append(image)
         self.places.append(place)
@@ -64,6 +66,7 @@ class Draft:
         self.corners.extend(corners)
         self.areas.append(area)
         self.crowd.append(crowd)
+        self.difficult.append(difficult)
         self.polygon_lengths.append(len(polygon) // 2)
         self.polygon_points.extend(polygon)
 

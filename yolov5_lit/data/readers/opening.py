@@ -7,6 +7,7 @@ from pathlib import Path
 from yolov5_lit.data.dataset import Dataset
 from yolov5_lit.data.readers.cache import DatasetCache
 from yolov5_lit.data.readers.checking import checked_split
+from yolov5_lit.data.readers.class_folders import read_class_folders
 from yolov5_lit.data.readers.coco import read_coco
 from yolov5_lit.data.readers.detection import detect_layout
 from yolov5_lit.data.readers.disk import Disk
@@ -25,11 +26,14 @@ def open_dataset(
     names: Sequence[str] | None = None,
     image_sets: Mapping[str, Sequence[str]] | None = None,
     skip_faulty: bool = False,
+    class_folders: bool = False,
+    hold_out: bool = True,
 ) -> Dataset:
     """Reads a dataset's folder, its data.yaml or a COCO JSON. Nothing in the dataset is written to.
 
     `names` fixes the class order. `image_sets` picks VOC's lists, as in {"train": ["VOC2007/trainval"]}.
     `skip_faulty` leaves out the images that have a fault, which otherwise raise `DatasetFaultsError`.
+    `class_folders` reads images that have only a class. `hold_out` makes a validation split where there is none.
     """
     location = os.path.abspath(os.path.expanduser(path))
     class_names = [class_name(name) for name in names or ()]
@@ -37,17 +41,20 @@ def open_dataset(
     if len(set(class_names)) < len(class_names):
         raise UserError(f"data.names holds '{max(class_names, key=class_names.count)}' more than once.")
 
-    cache = DatasetCache(location, [class_names, sets, skip_faulty])
+    cache = DatasetCache(location, [class_names, sets, skip_faulty, class_folders, hold_out])
     if dataset := cache.load_dataset():
         return dataset
     with cache.turn():
         if dataset := cache.load_dataset():  # another process may have read it meanwhile
             return dataset
         disk, report = Disk(), Report()
-        reading = _read(disk, report, location, class_names, sets)
+        if class_folders:
+            reading = read_class_folders(disk, report, location, class_names)
+        else:
+            reading = _read(disk, report, location, class_names, sets)
         scanner = cache.load_scanner(disk)
         try:
-            dataset = _checked_dataset(reading, scanner, report, location, skip_faulty)
+            dataset = _checked_dataset(reading, scanner, report, location, skip_faulty, hold_out)
         finally:
             cache.save_scanner(scanner)  # after faults too: mending a label must not cost another scan
         cache.save_dataset(dataset, disk)
@@ -63,7 +70,9 @@ def _read(disk: Disk, report: Report, location: str, names: list[str], image_set
     return (read_coco if layout == "COCO" else read_yolo)(disk, report, location, names)
 
 
-def _checked_dataset(reading: Reading, scanner: Scanner, report: Report, location: str, skip_faulty: bool) -> Dataset:
+def _checked_dataset(
+    reading: Reading, scanner: Scanner, report: Report, location: str, skip_faulty: bool, hold_out: bool
+) -> Dataset:
     found = {}
     for name, draft in reading.drafts.items():
         found[name] = checked_split(draft, scanner, trust_declared_sizes=reading.layout == "COCO")
@@ -76,6 +85,6 @@ def _checked_dataset(reading: Reading, scanner: Scanner, report: Report, locatio
         if not skip_faulty:
             raise DatasetFaultsError(report.faults, skippable=True)
         report.count("Faults skipped", report.faults[0], len(report.faults))
-    splits, held_out = settle_splits(found, location, report)
+    splits, held_out = settle_splits(found, location, report, hold_out)
     names, ids = tuple(reading.names), tuple(reading.category_ids)
     return Dataset(reading.layout, names, ids, splits, report.notes(), held_out, reading.renumbered)

@@ -14,7 +14,9 @@ from yolov5_lit.data.readers.report import DatasetFaultsError, Report
 HELD_OUT_FRACTION = 0.2
 
 
-def settle_splits(found: dict[str, Split], root: str, report: Report) -> tuple[dict[str, Split], bool]:
+def settle_splits(
+    found: dict[str, Split], root: str, report: Report, hold_out: bool = True
+) -> tuple[dict[str, Split], bool]:
     """The final splits, and whether "val" was taken from the training images."""
     splits = dict(found)
     if "test" in splits and len(splits) > 1 and not len(splits["test"].objects.image):
@@ -22,7 +24,7 @@ def settle_splits(found: dict[str, Split], root: str, report: Report) -> tuple[d
     if "train" in splits:
         _separate_train(splits, report)
     _require_labels(splits, root, report)
-    held_out = "train" in splits and "val" not in splits
+    held_out = hold_out and "train" in splits and "val" not in splits
     if held_out:
         splits["train"], splits["val"] = _hold_out(splits["train"], root)
         report.note(

@@ -51,7 +51,8 @@ def _read_image(disk: Disk, draft: Draft, path: str, file: str, labels: dict[str
         except ValueError as error:
             draft.reject_object(image, lines[element], str(error))
         else:
-            draft.add_object(image, lines[element], labels.setdefault(name, len(labels)), corners)
+            difficult = element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true", "yes")
+            draft.add_object(image, lines[element], labels.setdefault(name, len(labels)), corners, difficult=difficult)
 
 
 def _parse_xml(file: str, content: bytes) -> tuple[Element, dict[Element, int]]:

@@ -1,0 +1,11 @@
+# @package _global_
+# YOLOX's head, coder, SimOTA and loss: one prediction for each cell, and no anchors.
+# Compare it with decoupled_head to see what leaving the anchors is worth.
+model:
+  head: {_target_: decoupled, anchor_free: true}
+  coder: point
+  assigner: simota
+  box_loss: squared_iou
+  class_loss: {_target_: bce, learns_quality: true}
+  loss: {_target_: compute_loss, reduction: match_mean}
+  gains: {box: 5.0, obj: 1.0, cls: 1.0, gr: 0.0}

@@ -1,0 +1,5 @@
+# @package _global_
+# DropPath: each residual unit is skipped for some images.
+# Trains the network at many depths at once.
+model:
+  residual: drop_path

@@ -1,0 +1,2 @@
+defaults: [yolov7, _self_]
+lrf: 0.2

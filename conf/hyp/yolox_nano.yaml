@@ -1,0 +1,2 @@
+defaults: [yolox_tiny, _self_]
+mosaic: 0.5

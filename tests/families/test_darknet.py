@@ -1,0 +1,194 @@
+"""Darknet's weights files. Their layout is taken from the published cfg files, never from our own models."""
+
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests.helpers import cli
+from yolov5_lit import build_detector, load_weights, transfer
+from yolov5_lit.blocks.darknet import Passthrough
+from yolov5_lit.data.readers.tree import read_map, read_tree
+from yolov5_lit.errors import UserError
+from yolov5_lit.ops.tree import WordTree
+from yolov5_lit.weights.catalogue import built_in_spec
+
+HEADER = struct.pack("<iiiq", 0, 2, 5, 1000)
+LARGE = ["yolov2", "yolov3", "yolov3-spp", "yolov4", "yolov4-csp"]
+
+
+def seeded_weights(cfg, path):
+    """Values that keep the signal alive through a hundred layers."""
+    random, channels = np.random.default_rng(0), [3]
+    with path.open("wb") as file:
+        file.write(HEADER)
+        sections = re.findall(r"^\[(\w+)\]([^\[]*)", cfg.read_text(), re.MULTILINE)[1:]
+        for (kind, body), (following, _) in pairwise(sections):
+            options, width = dict(re.findall(r"^(\w+) *= *(.*)", body, re.MULTILINE)), channels[-1]
+            if kind == "convolutional":
+                filters, inputs = int(options["filters"]), width * int(options["size"]) ** 2
+                parts = [random.normal(0, 0.3, filters)]
+                if "batch_normalize" in options:
+                    parts += [
+                        random.uniform(0.6, 1, filters),
+                        random.normal(0, 0.1, filters),
+                        random.uniform(0.8, 1.2, filters),
+                    ]
+                gain = 0.3 if following == "shortcut" else 3.0 if "mish" in options["activation"] else 2.0
+                parts.append(random.standard_normal(filters * inputs, np.float32) * (gain / inputs) ** 0.5)
+                file.writelines(part.astype("<f4").tobytes() for part in parts)
+                width = filters
+            elif kind == "route":
+                layers = [int(each) for each in options["layers"].split(",")]
+                width = sum(channels[each + (each >= 0)] for each in layers) // int(options.get("groups", 1))
+            channels.append(width * 4 if kind == "reorg" else width)
+    return path
+
+
+@pytest.fixture(scope="session")
+def opencv4(tmp_path_factory):
+    """OpenCV 5 has no Darknet reader."""
+    folder = tmp_path_factory.mktemp("opencv4")
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "-q",
+            "install",
+            "--no-deps",
+            "--target",
+            folder,
+            "opencv-python-headless>=4.10,<5",
+        ],
+        check=True,
+    )
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "yolov2-tiny",
+        "yolov3-tiny",
+        "yolov4-tiny",
+        *(pytest.param(name, marks=pytest.mark.exhaustive) for name in LARGE),
+    ],
+)
+def test_opencv_reads_the_same_network_from_the_same_file(shared, opencv4, tmp_path, name):
+    published, cfg = shared / f"data/darknet/{name}.cfg", tmp_path / "for_opencv.cfg"
+    # Without these OpenCV would suppress boxes and zero low scores.
+    text = re.sub(r"^(thresh|nms_threshold) *=.*", "", published.read_text(), flags=re.MULTILINE)
+    text = re.sub(r"^\[(yolo|region)\]", r"\g<0>\nthresh=0\nnms_threshold=0", text, flags=re.MULTILINE)
+    cfg.write_text(re.sub(r"^(width|height) *=.*", r"\1=160", text, flags=re.MULTILINE))
+    file = seeded_weights(published, tmp_path / "anonymous.weights")
+    images = torch.rand(1, 3, 160, 160, generator=torch.Generator().manual_seed(0))
+    np.save(tmp_path / "images.npy", images)
+    script = Path(__file__).with_name("opencv_darknet.py")
+    subprocess.run(
+        [sys.executable, script, cfg, file, tmp_path / "images.npy", tmp_path / "out.npy"], env=opencv4, check=True
+    )
+    theirs = np.load(tmp_path / "out.npy")
+
+    weights = load_weights(file)
+    detector = weights.detector()
+    with torch.no_grad():
+        output = detector(images)
+        (boxes,), (scores,) = detector.decode(output)
+    file.unlink()
+    assert (weights.spec.name, weights.names[0]) == (name.replace("-", "_"), "person")
+    assert (
+        0.02 < output.logits[0, : output.grids[0].stop : output.grids[0].anchors].std(dim=0).mean() < 20
+    )  # not constant, not saturated
+    ours = torch.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]) / 160
+    np.testing.assert_allclose(ours, theirs[:, :4], rtol=5e-3, atol=1e-4)
+    np.testing.assert_allclose(output.logits[0, :, 4].sigmoid(), theirs[:, 4], atol=1e-3)
+    kept = theirs[:, 5:] > 0  # for YOLOv2 its NMS cannot be turned off
+    assert kept.mean() > (0.3 if "v2" in name else 0.99)
+    np.testing.assert_allclose(scores.numpy()[kept], theirs[:, 5:][kept], atol=1e-3)
+
+
+def test_the_passthrough_is_darknets_permutation():
+    small = Passthrough()(torch.arange(64).view(1, 4, 4, 4)).flatten()
+    assert small[:20].tolist() == [0, 2, 4, 6, 16, 18, 20, 22, 32, 34, 36, 38, 48, 50, 52, 54, 1, 3, 5, 7]
+    large = Passthrough()(torch.arange(64 * 26 * 26).view(1, 64, 26, 26).contiguous(memory_format=torch.channels_last))
+    assert large[0, [0, 1, 64, 128], 0, 0].tolist() == [0, 650, 1, 52]
+
+
+def of_floats(path, count, header=HEADER):
+    with path.open("wb") as file:
+        file.write(header)
+        file.truncate(len(header) + 4 * count)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "floats", "message"),
+    [
+        ("yolov3-tiny", 8_858_733, "has 35,434,952 bytes, but yolov3_tiny with 80 classes has 35,434,956"),
+        ("yolov4-tiny", 8_858_734, "but yolov4_tiny with 80 classes has 24,251,276"),
+        ("mine", 64_000_000, "the nearest model, yolov4 with 80 classes has 257,717,640"),
+    ],
+)
+def test_a_file_of_the_wrong_size_is_refused_by_name(tmp_path, name, floats, message):
+    with pytest.raises(UserError, match=message):
+        load_weights(of_floats(tmp_path / f"{name}.weights", floats))
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>Not found</html>"])
+def test_what_is_no_weights_file_is_refused(tmp_path, content):
+    (tmp_path / "yolov3.weights").write_bytes(content)
+    with pytest.raises(UserError, match="does not start as"):
+        load_weights(tmp_path / "yolov3.weights")
+
+
+def test_an_old_header_and_vocs_classes(tmp_path):
+    weights = load_weights(of_floats(tmp_path / "a.weights", 15_867_885, struct.pack("<iiii", 0, 1, 0, 9)))
+    assert (weights.spec.name, weights.names[0]) == ("yolov2_tiny_voc", "aeroplane")
+
+
+def test_weights_for_another_model_do_not_start_a_training(tmp_path, capsys):
+    assert cli("train", "model=yolov4_tiny", f"weights={of_floats(tmp_path / 'a.weights', 8_858_734)}") == 2
+    assert "of yolov3_tiny, and almost none fit yolov4_tiny" in capsys.readouterr().err
+
+
+def test_a_cfg_and_names_beside_the_file_give_its_classes_and_anchors(shared, tmp_path):
+    text = (shared / "data/darknet/yolov3-tiny.cfg").read_text().replace("classes=80", "classes=2")
+    (tmp_path / "mine.cfg").write_text(
+        text.replace("filters=255", "filters=21").replace("mask = 0,1,2", "mask = 1,2,3")
+    )
+    (tmp_path / "mine.names").write_text("cat\r\ndog\r\n")
+    detector = load_weights(seeded_weights(tmp_path / "mine.cfg", tmp_path / "mine.weights")).detector()
+    assert (detector.names, detector.anchors[:, 0].tolist()) == (("cat", "dog"), [[23, 27], [81, 82]])
+
+
+def test_a_file_of_first_layers_starts_a_training_and_nothing_else(tmp_path):
+    file = of_floats(tmp_path / "yolov3-tiny.conv.15", 8_858_734 - 255 * (513 + 257) - 128 * 260 - 256 * (384 * 9 + 4))
+    detector = build_detector(built_in_spec("yolov3_tiny"), ["a"])
+    assert "all but" in transfer(load_weights(file), detector)
+    assert not detector.backbone.layers["0"].conv.weight.any() and detector.head.convs.p5.weight.any()
+    with pytest.raises(UserError, match="only a model's first layers"):
+        load_weights(file).detector()
+    with pytest.raises(UserError, match="cut short"):
+        load_weights(of_floats(file, 1000))
+
+
+def test_the_published_tree(shared, tmp_path):
+    tree = read_tree(shared / "data/darknet/9k.tree")
+    shape = len(tree.parents), len(set(tree.parents)), tree.parents.count(-1), WordTree(tree.parents).depth
+    assert shape == (9418, 1846, 4, 17) and len(set(tree.distinct_names({}))) == 9418
+    assert [tree.names[node] for node in read_map(shared / "data/darknet/coco9k.map", 80, 9418)[:2]] == [
+        "person",
+        "bicycle",
+    ]
+    for name in ("9k.tree", "9k.names"):
+        shutil.copy(shared / "data/darknet" / name, tmp_path)
+    assert load_weights(of_floats(tmp_path / "yolo9000.weights", 48_807_501)).detector().parents == tuple(tree.parents)

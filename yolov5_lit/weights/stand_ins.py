@@ -1,0 +1,93 @@
+"""Reads the tree of stand-ins that a pickled YOLOv5 or YOLOv7 model has become."""
+
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+
+from yolov5_lit.blocks.conv import ConvBlock
+from yolov5_lit.blocks.csp import Bottleneck
+from yolov5_lit.models.layer_list import ACTIVATIONS
+from yolov5_lit.parts import PartSpec
+from yolov5_lit.weights.pickles import StandIn
+
+_CONV_SETTINGS = ("kernel_size", "stride", "padding", "dilation")
+_BOTTLENECK = {"cv1": "pointwise", "cv2": "spatial"}
+_CSP = {"cv1": "entry", "cv2": "bypass", "m": "bottlenecks"}
+# For each kind of module, our names for its children.
+_CHILDREN = {
+    "Conv": {"bn": "norm"},
+    "DWConv": {"bn": "norm"},
+    "Focus": {"conv": "mix"},
+    "SPP": {"cv1": "reduce", "cv2": "join"},
+    "SPPF": {"cv1": "reduce", "cv2": "join"},
+    "Bottleneck": _BOTTLENECK,
+    "C3": _CSP | {"cv3": "join"},
+    "BottleneckCSP": _CSP | {"cv3": "exit", "cv4": "join", "bn": "norm"},
+    "SPPCSPC": {
+        "cv1": "before.0",
+        "cv3": "before.1",
+        "cv4": "before.2",
+        "cv5": "after.0",
+        "cv6": "after.1",
+        "cv2": "bypass",
+        "cv7": "join",
+    },
+    "RepConv": {"rbr_dense": "spatial", "rbr_1x1": "pointwise", "rbr_reparam": "spatial.conv"},
+}
+_BRANCH = {"0": "conv", "1": "norm"}  # of a RepConv
+
+
+def children(module: StandIn) -> dict[str, StandIn]:
+    return {name: child for name, child in module.fields["_modules"].items() if child is not None}
+
+
+def modules(module: StandIn) -> Iterator[StandIn]:
+    yield module
+    for child in children(module).values():
+        yield from modules(child)
+
+
+def tensors(module: StandIn, prefix: str = "", names: dict[str, str] | None = None) -> Iterator[tuple[str, Tensor]]:
+    """In fp32, under our names."""
+    for name, tensor in (module.fields["_parameters"] | module.fields["_buffers"]).items():
+        if tensor is not None:
+            yield prefix + name, tensor.detach().float() if tensor.is_floating_point() else tensor
+    names = names or _CHILDREN.get(module.kind, {})
+    for name, child in children(module).items():
+        yield from tensors(child, f"{prefix}{names.get(name, name)}.", _BRANCH if module.kind == "RepConv" else None)
+
+
+def class_names(model: StandIn, head: StandIn) -> tuple[str, ...]:
+    names = model.fields.get("names") or range(head.fields["nc"])
+    return tuple(map(str, [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names))
+
+
+def activation_of(activation: StandIn) -> PartSpec:
+    if activation.kind == "LeakyReLU":
+        return {"_target_": "leaky", "negative_slope": float(activation.fields["negative_slope"])}
+    return ACTIVATIONS[activation.kind]
+
+
+def acts_alike(theirs: StandIn, ours: nn.Module) -> bool:
+    """Compares what decides a layer's function and yet does not show in its tensors' shapes."""
+    found: list[object] = []
+    wanted: list[object] = []
+    for module in modules(theirs):
+        if module.kind in ("Conv", "DWConv"):
+            conv, activation = children(module)["conv"], children(module)["act"]
+            found.append(
+                [
+                    *(tuple(conv.fields[name]) for name in _CONV_SETTINGS),
+                    activation.kind,
+                    activation.fields.get("negative_slope"),
+                ]
+            )
+        elif module.kind == "Bottleneck":
+            found.append(bool(module.fields["add"]))
+    for own in [] if theirs.kind == "RepConv" else ours.modules():
+        if isinstance(own, ConvBlock):
+            settings = (getattr(own.conv, name) for name in _CONV_SETTINGS)
+            wanted.append([*settings, type(own.activation).__name__, getattr(own.activation, "negative_slope", None)])
+        elif isinstance(own, Bottleneck):
+            wanted.append(own.shortcut)
+    return sorted(found, key=str) == sorted(wanted, key=str)
