@@ -3,7 +3,7 @@ BIN := .venv/bin
 # One test process for each core, with one thread each.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-all lint notebooks
+.PHONY: demo test test-all lint notebooks gpu
 
 demo: .venv/installed
 	$(BIN)/yolov5-lit train model=yolov5n hyp=fast
@@ -13,6 +13,11 @@ test: .venv/installed-dev
 
 test-all: .venv/installed-dev
 	$(PYTEST)
+
+# With the Python at hand, since a GPU machine has its own PyTorch.
+gpu:
+	$(PYTHON) -m pytest -q tests/test_gpu.py
+	$(PYTHON) -m benchmarks.gpu_speed
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,14 +1,19 @@
 """Runs the reference (`yolov5` 7.0.14) and Ultralytics as black boxes, from an environment of their own.
 
     python -m venv PEERS && PEERS/bin/pip install yolov5==7.0.14 "setuptools<80" "numpy<2.3"
+    PEERS/bin/pip install onnx onnxscript onnxruntime openvino-dev==2024.6.0    # for its exported paths
 
 Give that environment the same torch as ours. Both programs try to reach the internet, so they run with no network.
 """
 
+import json
 import os
 import shutil
+import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 
@@ -16,13 +21,15 @@ from benchmarks.convert import write_yolo
 from benchmarks.measure import Measurement, measure
 from yolov5_lit.data.readers import open_dataset
 
+IN_PROCESS = Path(__file__).with_name("in_process.py")
+
 
 @dataclass(frozen=True)
 class Peers:
     environment: Path
     scratch: Path
 
-    def run(self, *words: object) -> Measurement:
+    def run(self, *words: object, history: Path | None = None) -> Measurement:
         """`words` start with a program of the peers' environment."""
         settings = self.scratch / "peer-settings"
         font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
@@ -32,13 +39,16 @@ class Peers:
         variables = {
             "YOLO_OFFLINE": "true",
             "YOLO_AUTOINSTALL": "false",
+            "ORT_DISABLE_TELEMETRY": "1",
             "WANDB_MODE": "disabled",
             "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1",
             "YOLOV5_CONFIG_DIR": str(settings),
             "YOLO_CONFIG_DIR": str(settings),
         }
         no_network = ["unshare", "--net"] + ["--map-root-user"] * (os.geteuid() != 0)
-        return measure([*no_network, self.environment / "bin" / str(words[0]), *words[1:]], self.scratch, variables)
+        return measure(
+            [*no_network, self.environment / "bin" / str(words[0]), *words[1:]], self.scratch, variables, history
+        )
 
     def copy_of(self, dataset: Path) -> Path:
         """A `data.yaml`. They read only that layout, and write into it."""
@@ -46,12 +56,35 @@ class Peers:
         return folder / "data.yaml" if folder.exists() else write_yolo(open_dataset(dataset), folder)
 
     def train_reference(
-        self, dataset: Path, model: str, image_size: int, epochs: int, output: Path, weights: Path | None = None
+        self, dataset: Path, start: str | Path, image_size: int, epochs: int, batch_size: int = 16, device: str = "cpu"
     ) -> Measurement:
-        """Its default recipe is our `hyp=scratch_low`. Its plots are off, which is to its advantage."""
-        start = ["--weights", weights] if weights else ["--weights", "", "--cfg", f"{model}.yaml"]
+        """From a model's name or a file, with its plots off. Its default recipe is our `hyp=scratch_low`."""
+        weights = ["--weights", start] if isinstance(start, Path) else ["--weights", "", "--cfg", f"{start}.yaml"]
+        output = Path(tempfile.mkdtemp(dir=self.scratch), "run")
         return self.run(
-            *("yolov5", "train", "--data", self.copy_of(dataset), *start, "--imgsz", image_size, "--batch_size", 16),
-            *("--epochs", epochs, "--device", "cpu", "--noplots", "True", "--project", output.parent),
-            *("--name", output.name),
+            *("yolov5", "train", "--data", self.copy_of(dataset), *weights, "--imgsz", image_size, "--epochs", epochs),
+            *("--batch_size", batch_size, "--device", device, "--noplots", "True"),
+            *("--project", output.parent, "--name", output.name),
+            history=output / "results.csv",
         )
+
+    def train_ultralytics(self, dataset: Path, model: str, image_size: int, epochs: int) -> Measurement:
+        output = Path(tempfile.mkdtemp(dir=self.scratch), "run")
+        settings = {"model": f"{model}.yaml", "data": self.copy_of(dataset), "imgsz": image_size, "epochs": epochs}
+        settings |= {"batch": 16, "device": "cpu", "plots": False, "project": output.parent, "name": output.name}
+        return self.run(
+            "yolo", "train", *(f"{key}={value}" for key, value in settings.items()), history=output / "results.csv"
+        )
+
+    def call(self, task: str, *arguments: object) -> Any:
+        """One of `in_process.py`'s timings, of the reference."""
+        return json.loads(self.run("python", IN_PROCESS, "reference", task, *arguments).output.splitlines()[-1])
+
+
+def call_ours(scratch: Path, task: str, *arguments: object) -> Any:
+    """The same timing, of ours."""
+    command, cache = (
+        [sys.executable, IN_PROCESS, "ours", task, *arguments],
+        {"YOLOV5_LIT_CACHE": str(scratch / "cache")},
+    )
+    return json.loads(measure(command, scratch, cache).output.splitlines()[-1])

@@ -253,11 +253,7 @@ CONTRACTS = {
     "implicit_head": (has(other_heads.Implicit, 3),),
     "ota": (lambda a, b: 0 < a.pairs < b.pairs,),
     "softmax_classes": (changes("cls_loss"),),
-    "ignore_overlapping": (
-        lambda a, b: a.metrics["train/obj_loss"] < b.metrics["train/obj_loss"],
-        "model.assigner.rule=best_iou",
-        "hyp.autoanchor=always",
-    ),
+    "ignore_overlapping": (changes("obj_loss"), "model.assigner.rule=best_iou", "hyp.autoanchor=always"),
     "iou_kmeans": (lambda a, b: not torch.equal(a.model.anchors, b.model.anchors), "hyp.autoanchor=always"),
 }
 

@@ -10,6 +10,7 @@ NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
 SMALL = f"""
 SIZE = ["model=yolov5n", "model.width=0.125", "data.image_size=64", "data.most_images=32", "trainer.max_epochs=1"]
 REPEATS = 1
+RESULTS = {str(CHECKOUT / "benchmarks/results")!r}
 FOLDER = {str(CHECKOUT / "benchmarks/results/bccd_study")!r}
 """
 

@@ -1,5 +1,4 @@
 # yolov5-lit ablate study=benchmarks/studies/bccd.yaml data.path=../shared/data/bccd parallel=2
-# The committed results are for hyp=fast with the values of the last three lines.
 settings: [
   model=yolov5n, hyp=fast, data.image_size=320, trainer.max_epochs=10,
   hyp.tuned_steps=null, hyp.lr0=0.01, hyp.momentum=0.9, hyp.decay_fraction=0.6,

@@ -80,6 +80,7 @@ def test_yolo9000_names_a_class_of_which_it_never_saw_a_box():
     Path("colours.tree").write_text("warm -1\ncold -1\nred 0\ngreen 1\nblue 1\n")
     joint = ["data.tree=colours.tree", "data.class_images=classes", "data.class_image_ratio=0.5", "hyp.mosaic=0"]
     settings = ["model=yolo9000", *SMALL, "hyp.autoanchor=always", "data.path=boxes", "trainer.max_epochs=12"]
+    settings += ["data.image_size=128", "hyp.lr0=0.01"]
     assert cli("train", *settings, *joint, "output_dir=run") == 0
     assert cli("val", "weights=run/best.safetensors", "data.path=boxes") == 0
 

@@ -1,0 +1,63 @@
+"""The smallest model of each family: does it learn, and what does it reach under one budget?
+
+python -m benchmarks.families overfit    # results/families_overfit.csv; it fails if a model stays at AP50 0.9 or under
+python -m benchmarks.families compare    # results/families.csv; each model is also exported to ONNX and checked
+"""
+
+import argparse
+import json
+import tempfile
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measure import update_results
+from yolov5_lit import Predictor, export_model, hardware, load_weights, train
+from yolov5_lit.models.cost import count_gflops, count_parameters, median_milliseconds
+
+MODELS = "yolov1_fast yolov2_tiny yolo9000 yolov3_tiny yolov4_tiny yolov4_csp yolov5n yolox_nano yolov7_tiny"
+OVERFIT = ["debug=overfit", "data.most_images=4", "data.image_size=128", "trainer.max_epochs=300", "hyp.lr0=0.001"]
+OVERFIT += ["trainer.check_val_every_n_epoch=50"]
+BUDGET = ["hyp=fast", "data.image_size=320", "trainer.max_epochs=6", "hyp.autoanchor=auto"]
+
+
+def overfit(model: str, data: Path, folder: Path) -> dict[str, Any]:
+    """On four of the generated images."""
+    run = train(f"model={model}", *OVERFIT, f"output_dir={folder}")
+    return {"map50": max(row.get("val/map50", 0) for row in run.read_history())}
+
+
+def compare(model: str, data: Path, folder: Path) -> dict[str, Any]:
+    run = train(f"model={model}", *BUDGET, f"data.path={data}", f"output_dir={folder / 'run'}")
+    scores, record = json.loads(run.scores.read_text()), run.record()
+    detector, predictor = load_weights(run.best_weights).detector(), Predictor(run.best_weights)
+    images = cycle([predictor.fit(file) for file in sorted(data.rglob("*.jpg"))[:8]])
+    row = {"map": scores["map"], "map50": scores["map50"], "parameters": count_parameters(detector)}
+    row["gflops"] = count_gflops(detector.folded(), predictor.image_size)
+    row["latency_ms"] = median_milliseconds(lambda: predictor.detect([next(images)]), predictor.device)
+    row["seconds_an_epoch"] = record["train_seconds"] / record["epochs"]
+    export_model(f"weights={run.best_weights}", "format=onnx", f"output_dir={folder / 'onnx'}")
+    return row | {
+        "onnx_score_error_ppm": 1e6 * json.loads((folder / "onnx/export.json").read_text())["check"]["score_error"]
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("task", choices=["overfit", "compare"])
+    parser.add_argument("--data", type=Path, default=Path("../shared/data/bccd"))
+    parser.add_argument("--only", nargs="*", default=MODELS.split())
+    options, unlearnt = parser.parse_args(), []
+    task, name = (overfit, "families_overfit") if options.task == "overfit" else (compare, "families")
+    hardware.keep_freed_memory()
+    for model in options.only:
+        with tempfile.TemporaryDirectory() as folder:
+            row = {"work": model} | task(model, options.data, Path(folder))
+        update_results([row], name, hardware.describe(hardware.choose_device()))
+        unlearnt += [model] * (task is overfit and row["map50"] <= 0.9)
+    if unlearnt:
+        raise SystemExit(f"These did not learn their images: {', '.join(unlearnt)}")
+
+
+if __name__ == "__main__":
+    main()

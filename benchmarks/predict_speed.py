@@ -1,0 +1,150 @@
+"""Times prediction, from files to boxes, through each interface, and writes `results/predict_speed.csv`.
+
+    python -m benchmarks.predict_speed --peers PEERS [--device cuda]
+
+The official yolov5n at 640 pixels, each program with its defaults. Python calls leave start-up aside; commands do not.
+"""
+
+import argparse
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.measure import ours, ratio_row, update_results
+from benchmarks.peers import Peers, call_ours
+from benchmarks.photos import write_large_photo, write_video
+from yolov5_lit import hardware
+
+EXPORTS = {"ONNX": ["format=onnx"], "OpenVINO": ["format=openvino"], "OpenVINO INT8": ["format=openvino", "int8=true"]}
+FRAMES = 300
+
+
+def our_files(scratch: Path, official: Path, calibration: Path) -> dict[str, Path]:
+    files = {"PyTorch": official}
+    for name, settings in EXPORTS.items():
+        ours(
+            scratch,
+            "export",
+            f"weights={official}",
+            *settings,
+            *[f"calibration={calibration}"] * ("INT8" in name),
+            f"output_dir={name}",
+        )
+        files[name] = next(file for file in (scratch / name).iterdir() if file.suffix in (".onnx", ".xml"))
+    return files
+
+
+def reference_files(peers: Peers, official: Path) -> dict[str, Path]:
+    """Those of its exports that it manages to write."""
+    with suppress(subprocess.CalledProcessError):
+        peers.run("yolov5", "export", "--weights", official, "--include", "onnx,openvino", "--opset", 18)
+    files = {
+        "PyTorch": official,
+        "ONNX": official.with_suffix(".onnx"),
+        "OpenVINO": official.with_name("yolov5n_openvino_model"),
+    }
+    return {name: file for name, file in files.items() if file.exists()}
+
+
+def python_calls(
+    peers: Peers, own: dict[str, Path], other: dict[str, Path], arguments: list[Any], repeats: int
+) -> Iterator[dict[str, Any]]:
+    rounds = [
+        (
+            {name: call_ours(peers.scratch, "predict", file, *arguments) for name, file in own.items()},
+            {name: peers.call("predict", file, *arguments) for name, file in other.items()},
+        )
+        for _ in range(repeats)
+    ]
+    for case in rounds[0][0]["PyTorch"]:
+        alone = case.replace("16", "1")
+        for name in own:
+            times = [1000 * each[name][case] for each, _ in rounds]
+            yield ratio_row(
+                f"Predictor, {name}: {case}",
+                times,
+                [1000 * each["PyTorch"][case] for _, each in rounds],
+                "ms",
+                against="PyTorch",
+            )
+            if name != "PyTorch" and len(other) > 1:
+                best = min(other.keys() - {"PyTorch"}, key=lambda each: rounds[0][1][each][alone])
+                yield ratio_row(
+                    f"Predictor, {name}, against its export: {case}",
+                    times,
+                    [1000 * each[best][alone] for _, each in rounds],
+                    "ms",
+                    against=best,
+                )
+
+
+def commands(
+    peers: Peers, official: Path, sources: dict[str, Path], device: str, repeats: int
+) -> Iterator[dict[str, Any]]:
+    """The reference's command has no batches."""
+    for name, source in sources.items():
+        for drawn in (False, True):
+            own, other = {1: [], 16: []}, []
+            for _ in range(repeats):
+                words = [
+                    "--weights",
+                    official,
+                    "--source",
+                    source,
+                    "--device",
+                    device.replace("cuda", "0"),
+                    "--save_txt",
+                    "True",
+                ]
+                other.append(peers.run("yolov5", "detect", *words, "--nosave", not drawn).seconds)
+                for batch in [16] if drawn else own:
+                    words = [f"weights={official}", f"source={source}", f"device={device}", f"data.batch_size={batch}"]
+                    own[batch].append(ours(peers.scratch, "predict", *words, f"save=[yolo{',drawn' * drawn}]").seconds)
+            for batch in filter(own.get, own):
+                yield ratio_row(
+                    f"command{', drawing' * drawn}: {name}, batch {batch}", own[batch], other, "s", against="PyTorch"
+                )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peers", type=Path, required=True, help="the peers' environment; see benchmarks/peers.py")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--only", default="python,commands")
+    parser.add_argument("--repeats", type=int, default=2)
+    options = parser.parse_args()
+    data, device, rows = options.data.resolve(), options.device, []
+    images = sorted((data / "coco_val100/val2017").iterdir())
+    with tempfile.TemporaryDirectory() as folder:
+        peers = Peers(options.peers.resolve(), scratch := Path(folder))
+        official, small, large = (
+            Path(shutil.copy(data / "weights/yolov5n.pt", scratch)),
+            scratch / "COCO images",
+            scratch / "12 megapixels",
+        )
+        small.mkdir()
+        for number, image in enumerate(images[:64]):
+            shutil.copy(image, small)
+            if number < 16:
+                write_large_photo(image, large / image.name)
+        if "python" in options.only:
+            on_cpu = device == "cpu"
+            own = our_files(scratch, official, data / "aquarium/train") if on_cpu else {"PyTorch": official}
+            other = reference_files(peers, official) if on_cpu else own
+            rows += python_calls(peers, own, other, [device, small, large], options.repeats)
+        if "commands" in options.only:
+            sources = {"64 COCO images": small, "16 photos of 12 megapixels": large}
+            sources[f"{FRAMES} frames of 720p video"] = write_video(images, scratch / "clip.mp4", FRAMES)
+            rows += commands(peers, official, sources, device, options.repeats)
+    update_results(rows, "predict_speed" + "_cuda" * (device == "cuda"), hardware.describe(torch.device(device)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""Times ours and the peers in turn, on the same data, and writes `results/speed.csv`.
+
+    python -m benchmarks.speed --peers PEERS [--only published,long,fast,loader,val,help] [--repeats 2]
+
+Trainings are whole commands, with start-up, validation, checkpoints and our plots, each from empty caches.
+A peer's long run is its short run, plus its median epoch for each further one. Its AP is from `BASELINES`.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.convert import write_yolo
+from benchmarks.measure import Measurement, ours, ratio_row, update_results
+from benchmarks.peers import Peers, call_ours
+from benchmarks.photos import write_large_dataset
+from yolov5_lit import hardware
+from yolov5_lit.data.readers import open_dataset
+
+Rows = Iterator[dict[str, Any]]
+
+# COCO's AP that the peers reach at 320 pixels with their defaults: (data, start) to (epochs, AP).
+BASELINES = {
+    ("bccd", "yolov5n"): (100, 0.513),
+    ("aquarium", "yolov5n"): (100, 0.082),
+    ("bccd", "yolov5n.pt"): (30, 0.501),
+    ("aquarium", "yolov5n.pt"): (30, 0.234),
+    ("bccd", "yolo26n"): (30, 0.457),
+}
+SHORT_RUNS = {("bccd", "yolov5n", 320): 6, ("aquarium", "yolov5n", 320): 4, ("bccd", "yolov5s", 640): 2}  # epochs
+FEWEST_EPOCHS = dict(zip(BASELINES, [5, 10, 2, 4, 4], strict=True))  # where the search for hyp=fast's epochs starts
+
+
+class Benchmark:
+    def __init__(self, peers: Path, data: Path, repeats: int, scratch: Path) -> None:
+        self.peers, self.data, self.repeats, self.scratch = Peers(peers, scratch), data, range(repeats), scratch
+        self.official = data / "weights/yolov5n.pt"
+        self.peer_run = cache(self._peer_run)
+
+    def published(self) -> Rows:
+        for (data, model, size), epochs in SHORT_RUNS.items():
+            runs: dict[str, list[Measurement]] = {"peer": [], "auto": [], "32-true": []}
+            for repeat in self.repeats:
+                runs["peer"].append(self.peer_run(data, model, size, repeat))
+                for precision in ("auto", "32-true"):
+                    settings = "hyp=scratch_low", f"trainer.precision={precision}", f"seed={repeat}"
+                    runs[precision].append(self.train(data, model, size, epochs, *settings)[0])
+            work = f"{model} at {size} on {data}, {epochs} epochs"
+            for name, precision, figure, unit in [
+                ("train", "auto", "seconds", "s"),
+                ("train in fp32", "32-true", "seconds", "s"),
+                ("peak memory", "auto", "peak_mb", "MB"),
+            ]:
+                own, other = ([getattr(run, figure) for run in runs[each]] for each in (precision, "peer"))
+                yield ratio_row(f"{name}: {work}", own, other, unit)
+
+    def long(self) -> Rows:
+        """Ours once, against each repeat's estimate of the reference."""
+        for data in ("bccd", "aquarium"):
+            epochs, peer_ap = BASELINES[data, "yolov5n"]
+            other = [self.peer_seconds(data, "yolov5n", repeat) for repeat in self.repeats]
+            run, ap = self.train(data, "yolov5n", 320, epochs, "hyp=scratch_low")
+            work = f"train: yolov5n at 320 on {data}, {epochs} epochs"
+            yield ratio_row(work, [run.seconds] * len(other), other, "s", our_map=ap, peer_map=peer_ap)
+
+    def fast(self) -> Rows:
+        """The fewest epochs at which the median of three seeds has the peer's AP."""
+        for (data, start), (peer_epochs, peer_ap) in BASELINES.items():
+            own_start = start if start.endswith(".pt") else "yolov5n"
+            for epochs in range(FEWEST_EPOCHS[data, start], peer_epochs):
+                runs = [self.train(data, own_start, 320, epochs, "hyp=fast", f"seed={seed}") for seed in range(3)]
+                print(data, start, epochs, [ap for _, ap in runs], flush=True)
+                if (ap := statistics.median(ap for _, ap in runs)) >= peer_ap:
+                    break
+            other = statistics.median(self.peer_seconds(data, start, repeat) for repeat in self.repeats)
+            work, own = (
+                f"hyp=fast to the AP of {start} after {peer_epochs} epochs on {data}",
+                [run.seconds for run, _ in runs],
+            )
+            yield ratio_row(work, own, [other] * 3, "s", our_map=ap, peer_map=peer_ap, our_epochs=epochs)
+
+    def loader(self) -> Rows:
+        usual = self.peers.copy_of(self.data / "bccd")
+        large = write_large_dataset(usual.parent, self.scratch / "large")
+        for name, own, other in [("bccd", usual, usual), ("12-megapixel photos", large, large / "data.yaml")]:
+            times = [
+                [
+                    self.peers.call("loader", other),
+                    *(call_ours(self.scratch, "loader", own, cache) for cache in ("true", "false")),
+                ]
+                for _ in self.repeats
+            ]
+            peer, cached, uncached = 1000 * np.array(times).T
+            yield ratio_row(f"a 640 mosaic on one core: {name}", cached, peer, "ms")
+            yield ratio_row(f"a 640 mosaic on one core: {name}, data.cache=false", uncached, peer, "ms")
+
+    def val(self) -> Rows:
+        dataset = open_dataset(self.data / "coco_val100")
+        dataset.splits["train"] = dataset.splits["val"]  # the reference wants to see one
+        copy = write_yolo(dataset, self.scratch / "coco")
+        for plots in ("false", "true"):
+            times = [
+                (
+                    call_ours(self.scratch, "val", self.data / "coco_val100", self.official, plots),
+                    self.peers.call("val", copy, self.official, plots),
+                )
+                for _ in self.repeats
+            ]
+            yield ratio_row(
+                f"val on coco_val100, start-up aside{', with plots' * (plots == 'true')}",
+                *zip(*times, strict=True),
+                "s",
+            )
+
+    def help(self) -> Rows:
+        times = [
+            (ours(self.scratch, "train", "--help"), self.peers.run("yolov5", "train", "--", "--help"))
+            for _ in self.repeats
+        ]
+        yield ratio_row("train --help", *([run.seconds for run in side] for side in zip(*times, strict=True)), "s")
+
+    def train(self, data: str, start: str, size: int, epochs: int, *settings: str) -> tuple[Measurement, float]:
+        model = f"weights={self.official}" if start.endswith(".pt") else f"model={start}"
+        words = [
+            model,
+            f"data.path={self.data / data}",
+            f"data.image_size={size}",
+            f"trainer.max_epochs={epochs}",
+            *settings,
+        ]
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            run = ours(Path(folder), "train", *words, "trainer.accelerator=cpu", "output_dir=run")
+            return run, json.loads(Path(folder, "run/metrics.json").read_text())["map"]
+
+    def _peer_run(self, data: str, start: str, size: int, repeat: int) -> Measurement:
+        epochs = SHORT_RUNS.get((data, start, size), 3)
+        if start == "yolo26n":
+            return self.peers.train_ultralytics(self.data / data, start, size, epochs)
+        return self.peers.train_reference(
+            self.data / data, self.official if start.endswith(".pt") else start, size, epochs
+        )
+
+    def peer_seconds(self, data: str, start: str, repeat: int) -> float:
+        run = self.peer_run(data, start, 320, repeat)
+        return run.seconds + float(np.median(np.diff(run.epoch_ends))) * (
+            BASELINES[data, start][0] - len(run.epoch_ends)
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peers", type=Path, required=True, help="the peers' environment; see benchmarks/peers.py")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--only", default="help,loader,val,published,fast,long")
+    parser.add_argument("--repeats", type=int, default=2)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmark = Benchmark(options.peers.resolve(), options.data.resolve(), options.repeats, Path(scratch))
+        for part in options.only.split(","):
+            update_results(list(getattr(benchmark, part)()), "speed", hardware.describe(torch.device("cpu")))
+
+
+if __name__ == "__main__":
+    main()
