@@ -100,7 +100,12 @@ def main() -> None:
                 "seconds": time.perf_counter() - start,
             }
             rows.append(row | {"percent_busy": np.mean(busy.samples) if busy.samples else None})
-    rows = [row | {"ratio": row["images_a_second"] / rows[0]["images_a_second"]} for row in rows]
+            print(rows[-1], flush=True)
+    if rows[0]["work"] in ("reference", "baseline"):
+        rows = [
+            row | {"ratio": row["images_a_second"] / rows[0]["images_a_second"], "against": rows[0]["work"]}
+            for row in rows
+        ]
     update_results(rows, options.name, hardware.describe(training.trainer.strategy.root_device))
 
 

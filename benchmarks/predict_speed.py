@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +41,16 @@ def our_files(scratch: Path, official: Path, calibration: Path) -> dict[str, Pat
 
 def reference_files(peers: Peers, official: Path) -> dict[str, Path]:
     """Those of its exports that it manages to write."""
-    with suppress(subprocess.CalledProcessError):
+    try:
         peers.run("yolov5", "export", "--weights", official, "--include", "onnx,openvino", "--opset", 18)
+    except subprocess.CalledProcessError as error:
+        print(error.cmd)
     files = {
         "PyTorch": official,
         "ONNX": official.with_suffix(".onnx"),
         "OpenVINO": official.with_name("yolov5n_openvino_model"),
     }
+    print("The reference could not write:", [name for name, file in files.items() if not file.exists()])
     return {name: file for name, file in files.items() if file.exists()}
 
 
@@ -80,7 +82,7 @@ def python_calls(
                     times,
                     [1000 * each[best][alone] for _, each in rounds],
                     "ms",
-                    against=best,
+                    against=f"{best} at batch 1, the quicker of {' and '.join(list(other)[1:])}",
                 )
 
 
@@ -108,7 +110,11 @@ def commands(
                     own[batch].append(ours(peers.scratch, "predict", *words, f"save=[yolo{',drawn' * drawn}]").seconds)
             for batch in filter(own.get, own):
                 yield ratio_row(
-                    f"command{', drawing' * drawn}: {name}, batch {batch}", own[batch], other, "s", against="PyTorch"
+                    f"command{', drawing' * drawn}: {name}, batch {batch}",
+                    own[batch],
+                    other,
+                    "s",
+                    against="PyTorch at batch 1",
                 )
 
 

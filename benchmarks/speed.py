@@ -10,8 +10,8 @@ import argparse
 import json
 import statistics
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -36,20 +36,22 @@ BASELINES = {
     ("bccd", "yolo26n"): (30, 0.457),
 }
 SHORT_RUNS = {("bccd", "yolov5n", 320): 6, ("aquarium", "yolov5n", 320): 4, ("bccd", "yolov5s", 640): 2}  # epochs
-FEWEST_EPOCHS = dict(zip(BASELINES, [5, 10, 2, 4, 4], strict=True))  # where the search for hyp=fast's epochs starts
+SEEDS = (2, 3, 4)  # hyp=fast was tuned with 0 and 1
+ESTIMATED = "the peer's time is estimated from its short runs, and its AP is a stored one"
+FEWEST_EPOCHS = dict(zip(BASELINES, [6, 13, 2, 5, 5], strict=True))  # where the search for hyp=fast's epochs starts
 
 
 class Benchmark:
     def __init__(self, peers: Path, data: Path, repeats: int, scratch: Path) -> None:
         self.peers, self.data, self.repeats, self.scratch = Peers(peers, scratch), data, range(repeats), scratch
         self.official = data / "weights/yolov5n.pt"
-        self.peer_run = cache(self._peer_run)
+        self.peer_runs: dict[tuple[str, str, int], list[Measurement]] = defaultdict(list)
 
     def published(self) -> Rows:
         for (data, model, size), epochs in SHORT_RUNS.items():
             runs: dict[str, list[Measurement]] = {"peer": [], "auto": [], "32-true": []}
             for repeat in self.repeats:
-                runs["peer"].append(self.peer_run(data, model, size, repeat))
+                runs["peer"].append(self.peer_run(data, model, size))
                 for precision in ("auto", "32-true"):
                     settings = "hyp=scratch_low", f"trainer.precision={precision}", f"seed={repeat}"
                     runs[precision].append(self.train(data, model, size, epochs, *settings)[0])
@@ -63,29 +65,28 @@ class Benchmark:
                 yield ratio_row(f"{name}: {work}", own, other, unit)
 
     def long(self) -> Rows:
-        """Ours once, against each repeat's estimate of the reference."""
+        """Ours once."""
         for data in ("bccd", "aquarium"):
             epochs, peer_ap = BASELINES[data, "yolov5n"]
-            other = [self.peer_seconds(data, "yolov5n", repeat) for repeat in self.repeats]
+            other = self.peer_seconds(data, "yolov5n")
             run, ap = self.train(data, "yolov5n", 320, epochs, "hyp=scratch_low")
             work = f"train: yolov5n at 320 on {data}, {epochs} epochs"
-            yield ratio_row(work, [run.seconds] * len(other), other, "s", our_map=ap, peer_map=peer_ap)
+            yield ratio_row(work, [run.seconds], [other], "s", our_map=ap, peer_map=peer_ap, note=ESTIMATED)
 
     def fast(self) -> Rows:
-        """The fewest epochs at which the median of three seeds has the peer's AP."""
+        """The fewest epochs, from `FEWEST_EPOCHS` up, at which the median of three seeds has the peer's AP."""
         for (data, start), (peer_epochs, peer_ap) in BASELINES.items():
-            own_start = start if start.endswith(".pt") else "yolov5n"
+            own_start, other = start if start.endswith(".pt") else "yolov5n", self.peer_seconds(data, start)
             for epochs in range(FEWEST_EPOCHS[data, start], peer_epochs):
-                runs = [self.train(data, own_start, 320, epochs, "hyp=fast", f"seed={seed}") for seed in range(3)]
+                runs = [self.train(data, own_start, 320, epochs, "hyp=fast", f"seed={seed}") for seed in SEEDS]
                 print(data, start, epochs, [ap for _, ap in runs], flush=True)
                 if (ap := statistics.median(ap for _, ap in runs)) >= peer_ap:
                     break
-            other = statistics.median(self.peer_seconds(data, start, repeat) for repeat in self.repeats)
-            work, own = (
-                f"hyp=fast to the AP of {start} after {peer_epochs} epochs on {data}",
-                [run.seconds for run, _ in runs],
-            )
-            yield ratio_row(work, own, [other] * 3, "s", our_map=ap, peer_map=peer_ap, our_epochs=epochs)
+            else:
+                raise SystemExit(f"hyp=fast did not reach the AP of {start} on {data}.")
+            work = f"hyp=fast to the AP of {start} after {peer_epochs} epochs on {data}"
+            figures = {"our_map": ap, "peer_map": peer_ap, "our_epochs": epochs, "note": ESTIMATED}
+            yield ratio_row(work, [run.seconds for run, _ in runs], [other] * len(runs), "s", **figures)
 
     def loader(self) -> Rows:
         usual = self.peers.copy_of(self.data / "bccd")
@@ -140,18 +141,20 @@ class Benchmark:
             run = ours(Path(folder), "train", *words, "trainer.accelerator=cpu", "output_dir=run")
             return run, json.loads(Path(folder, "run/metrics.json").read_text())["map"]
 
-    def _peer_run(self, data: str, start: str, size: int, repeat: int) -> Measurement:
-        epochs = SHORT_RUNS.get((data, start, size), 3)
-        if start == "yolo26n":
-            return self.peers.train_ultralytics(self.data / data, start, size, epochs)
-        return self.peers.train_reference(
-            self.data / data, self.official if start.endswith(".pt") else start, size, epochs
-        )
+    def peer_run(self, data: str, start: str, size: int) -> Measurement:
+        train = self.peers.train_ultralytics if start == "yolo26n" else self.peers.train_reference
+        weights: Any = self.official if start.endswith(".pt") else start
+        run = train(self.data / data, weights, size, SHORT_RUNS.get((data, start, size), 3))
+        print(data, start, size, run.seconds, run.epoch_ends, flush=True)
+        self.peer_runs[data, start, size].append(run)
+        return run
 
-    def peer_seconds(self, data: str, start: str, repeat: int) -> float:
-        run = self.peer_run(data, start, 320, repeat)
-        return run.seconds + float(np.median(np.diff(run.epoch_ends))) * (
-            BASELINES[data, start][0] - len(run.epoch_ends)
+    def peer_seconds(self, data: str, start: str) -> float:
+        """From the short runs of this command, or one that is made now."""
+        runs = self.peer_runs[data, start, 320] or [self.peer_run(data, start, 320)]
+        epochs = BASELINES[data, start][0]
+        return statistics.median(
+            run.seconds + np.median(np.diff(run.epoch_ends)) * (epochs - len(run.epoch_ends)) for run in runs
         )
 
 

@@ -58,8 +58,8 @@ def spreadsheet_text(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are left alone."""
     if not isinstance(value, str):
         return value
-    line = " ".join(value.split())
-    return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
+    line = " ".join(value.splitlines())
+    return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 
 def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> Any:

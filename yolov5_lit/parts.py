@@ -14,6 +14,7 @@ from yolov5_lit.errors import UserError, did_you_mean
 PartSpec = Any  # str | Mapping[str, Any]; OmegaConf has no such union
 Factory = Callable[..., Any]
 ANY_MODULE = "*"
+_FOR_BUILT_INS = {"norm", "residual"}  # in other people's blocks these words mostly name a flag
 
 
 class Part:
@@ -65,7 +66,9 @@ def resolve(where: str, spec: PartSpec, built_ins: Mapping[str, Factory], trust:
     if "." not in target:
         choices = f" Built in: {', '.join(built_ins)}." if len(built_ins) < 20 else ""
         raise UserError(f"{where}: nothing is called '{target}'.{did_you_mean(target, built_ins)}{choices}")
-    return Part(where, _import(where, target, trust), arguments)
+    part = Part(where, _import(where, target, trust), arguments)
+    part.accepted -= _FOR_BUILT_INS
+    return part
 
 
 def require_trusted(where: str, parts: Iterable[tuple[str, PartSpec]], trust: Collection[str]) -> None:

@@ -9,3 +9,8 @@ model:
   class_loss: {_target_: bce, learns_quality: true}
   loss: {_target_: compute_loss, reduction: match_mean}
   gains: {box: 5.0, obj: 1.0, cls: 1.0, gr: 0.0}
+hyp:
+  box: ${model.gains.box}
+  obj: ${model.gains.obj}
+  cls: ${model.gains.cls}
+  average_gradients: true

@@ -1,5 +1,5 @@
 # @package _global_
-# CutMix: a window of a mosaic shows a second one.
+# CutMix: a window of the image shows a second one.
 # Hides parts, as CutOut does, and wastes no pixels.
 hyp:
   cutmix: 0.5

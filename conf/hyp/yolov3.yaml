@@ -13,7 +13,8 @@ warmup_momentum: ${.momentum}
 warmup_bias_lr: 0
 autoanchor: never
 multi_scale: true
-multi_scale_range: [0.76, 1.47]  # 320 to 608, at 416
+# 320 to 608 pixels, at the model's own size.
+multi_scale_range: ["${ratio:319,${model.image_size}}", "${ratio:609,${model.image_size}}"]
 multi_scale_every: 40  # ten steps of four batches
 mosaic: 0
 translate: 0.15

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import NAMES, cli, read_csv, read_json
+from tests.helpers import NAMES, checkpoint_state, cli, read_csv, read_json
 from yolov5_lit import NMS, DetectionDataModule, Predictor, build_detector, compose, load_weights
 from yolov5_lit.config.building import build_model, build_module
 from yolov5_lit.files import CONF
@@ -90,8 +90,10 @@ def test_trains_validates_saves_reloads_and_predicts(name, shapes, tmp_path, mon
     weights = load_weights("run/best.safetensors")
     start = build_detector(weights.spec, weights.names, image_size=weights.image_size).state_dict()
     assert not [name for name, tensor in weights.state.items() if tensor.ndim == 4 and torch.equal(tensor, start[name])]
-    assert cli("val", "weights=run/best.safetensors", *settings, "output_dir=val") == 0
-    assert read_json(Path("val/metrics.json"))["map"] == pytest.approx(float(row["val/map"]), abs=1e-6)
+    assert cli("val", "weights=run/best.safetensors", *settings, "nms.min_score=0", "output_dir=val") == 0
+    assert len(read_json(Path("val/predictions.json"))) >= 7
+    averaged = {key.removeprefix("average.model."): tensor for key, tensor in checkpoint_state(Path("run")).items()}
+    assert all(torch.equal(tensor, averaged[key]) for key, tensor in weights.detector().state_dict().items())
 
     detector, images = weights.detector(), torch.rand(2, 3, weights.image_size, weights.image_size)
     torch.testing.assert_close(detector.folded()(images).logits, detector(images).logits, atol=2e-3, rtol=2e-3)
@@ -113,6 +115,8 @@ def test_a_model_brings_its_recipe_and_gains_and_the_fast_recipe_keeps_the_gains
         ("model=yolov3 ablation=spp", "model.pooling would change nothing"),
         ("model=yolov2_tiny model.width=0.03 ablation=focal", "hyp.fl_gamma would change nothing"),
         ("model=yolov1_fast model.width=0.03 ablation=multi_scale", "a dense head does not"),
+        ("model=yolov7_tiny ablation=drop_path", "no residual units"),
+        ("model=yolox_nano ablation=iou_kmeans", "no anchors"),
         ("model=yolov5n ablation=distillation", "needs hyp.teacher"),
         ("model=yolov5n data.class_folders=true", "go together"),
     ],

@@ -103,6 +103,8 @@ def test_opencv_reads_the_same_network_from_the_same_file(shared, opencv4, tmp_p
     with torch.no_grad():
         output = detector(images)
         (boxes,), (scores,) = detector.decode(output)
+    shutil.copy(published, file.with_suffix(".cfg"))
+    np.testing.assert_allclose(load_weights(file).spec.anchors, weights.spec.anchors, rtol=1e-5)
     file.unlink()
     assert (weights.spec.name, weights.names[0]) == (name.replace("-", "_"), "person")
     assert (
@@ -168,6 +170,9 @@ def test_a_cfg_and_names_beside_the_file_give_its_classes_and_anchors(shared, tm
     (tmp_path / "mine.names").write_text("cat\r\ndog\r\n")
     detector = load_weights(seeded_weights(tmp_path / "mine.cfg", tmp_path / "mine.weights")).detector()
     assert (detector.names, detector.anchors[:, 0].tolist()) == (("cat", "dog"), [[23, 27], [81, 82]])
+    (tmp_path / "mine.cfg").write_text(text.replace("leaky", "mish"))
+    with pytest.raises(UserError, match="activation, scale_x_y or new_coords are not those of yolov3_tiny"):
+        load_weights(tmp_path / "mine.weights")
 
 
 def test_a_file_of_first_layers_starts_a_training_and_nothing_else(tmp_path):

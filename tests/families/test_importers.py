@@ -219,20 +219,24 @@ def test_a_yolov7_file_computes_the_same_and_fits_the_built_in_model(tmp_path, t
     )
 
     spec = built_in_spec("yolov7")
-    spec.width, spec.head = 0.125, weights.spec.head
+    spec.width = 0.125
     built_in = build_detector(spec, weights.names).eval()
     assert transfer(weights, built_in) == "kept every layer of the new model, with the outputs of all 2 classes"
     torch.testing.assert_close(built_in(IMAGES).logits, expected, atol=5e-3, rtol=0)
 
 
-@pytest.mark.parametrize("change", ["rewired", "activation", "unknown module"])
+@pytest.mark.parametrize("change", ["rewired", "activation", "RepConv's activation", "interpolation", "unknown module"])
 def test_a_file_whose_modules_are_not_what_its_list_says_is_refused(tmp_path, change):
     model = Model(training_form=True)
     if change == "rewired":
         model.model[10].f = model.model[10].f[::-1]
     elif change == "activation":
         model.model[60].act = nn.ReLU()
+    elif change == "RepConv's activation":
+        model.model[103].act = nn.ReLU()
+    elif change == "interpolation":
+        model.yaml["head"][-1][3] = ["${oc.env:HOME}"]
     else:
         model.yaml["head"][0][2] = "DownC"
-    with pytest.raises(UserError, match=r"[Ll]ayer (10|60|51)"):
+    with pytest.raises(UserError, match=r"[Ll]ayer (10|60|103|51) ?|interpolation, not"):
         load_weights(saved(model, tmp_path / "a.pt"))

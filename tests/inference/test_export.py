@@ -52,7 +52,7 @@ def test_an_exported_file_finds_what_pytorch_finds(oddly_named, photos, tmp_path
             np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
     shapes = read_json(tmp_path / "export.json")["check"]["shapes"]
     assert len(shapes) == (1 if exported.network.is_fixed else 2)
-    assert str(Path(__file__).parents[2]).encode() not in file.read_bytes() or file.suffix in (".pt2", ".torchscript")
+    assert str(Path(__file__).parents[2]).encode() not in file.read_bytes() or file.suffix == ".torchscript"
 
 
 @slow

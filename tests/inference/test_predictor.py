@@ -27,7 +27,12 @@ def test_every_form_of_an_image_gives_the_same_boxes_alone_and_in_a_mixed_batch(
     forms = [str(photos[0]), picture, np.array(picture), tensor, tensor / 255]
     together = predictor([picture.resize((300, 90)), *forms, *photos])[1:6]
     assert len(expected) and expected.size == picture.size
-    for result in [*together, *map(predictor, forms), *predictor(torch.stack([tensor] * 2))]:
+    for result in [
+        *together,
+        *map(predictor, forms),
+        *predictor(torch.stack([tensor] * 2)),
+        *predictor([Image.open(photos[0])] * 8),
+    ]:
         np.testing.assert_allclose(result.boxes, expected.boxes, atol=0.01)
 
 
@@ -59,9 +64,10 @@ def test_each_letter_is_drawn_as_itself_and_not_as_a_box(letters):
     assert len({_lettering(letter, 20).tobytes() for letter in letters}) == 3
 
 
-def test_the_class_filter_keeps_the_models_own_ids(weights, photos):
-    everything = Predictor(weights, **EXACT | {"nms": NMS(min_score=0.05)})(photos)
-    filtered = Predictor(weights, **EXACT | {"nms": NMS(min_score=0.05)}, classes=["triangle", 1])(photos)
+@pytest.mark.parametrize("nms", [NMS(min_score=0.02), NMS.for_prediction(min_score=0.02)])
+def test_the_class_filter_keeps_the_models_own_ids_and_relabels_nothing(weights, photos, nms):
+    everything = Predictor(weights, **EXACT | {"nms": nms})(photos)
+    filtered = Predictor(weights, **EXACT | {"nms": nms}, classes=["triangle", 1])(photos)
     assert {name for result in filtered for name in result.names} == {"square", "triangle"}
     for some, whole in zip(filtered, everything, strict=True):
         assert some.class_ids.tolist() == whole.class_ids[whole.class_ids > 0].tolist()

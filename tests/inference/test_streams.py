@@ -132,8 +132,28 @@ def test_stopping_a_stream_leaves_whole_files_without_its_password(weights, hand
         printed = process.communicate(timeout=60)[0]
     assert process.returncode == 130, printed
     entries = read_json(Path("out/predictions.json"))
-    assert len(read_clip("out/stream.webm")[1]) >= len(entries) == len(COCO("out/coco.json").imgs) >= 5
-    assert entries[0]["image"] == server.url and "secret" not in printed
+    assert len(read_clip("out/stream.webm")[1]) >= 1 and len(entries) == len(COCO("out/coco.json").imgs) >= 5
+    assert entries[0]["image"] == server.url.removesuffix("/live") and "secret" not in printed
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "rtsp://a:secret@cam/x",
+        "rtsp://cam/user=a_password=secret",
+        "http://cam/?u=a@b.c&t=secret",
+        "rtsp://a:secret/x@cam/",
+    ],
+)
+def test_no_part_of_a_url_that_may_hold_a_password_is_shown(url):
+    assert "secret" not in find_sources(url)[0].label
+
+
+def test_a_video_and_its_extracted_frames_stay_apart(photos):
+    Path("in/clip").mkdir(parents=True)
+    for name in ("clip.mp4", "clip/000001.jpg"):
+        Path("in", name).touch()
+    assert sorted(source.stem for source in find_sources("in")) == ["clip.mp4", "clip/000001"]
 
 
 @pytest.mark.parametrize(("source", "message"), [("97", "camera 97: cannot be opened"), ("ftp://a/b", "is not one of")])

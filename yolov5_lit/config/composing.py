@@ -35,6 +35,7 @@ _ALIASES = {
 
 # `${when:${weights},a,b}` is a if there are weights, and b if not.
 OmegaConf.register_new_resolver("when", lambda test, yes, no: yes if test else no, replace=True)
+OmegaConf.register_new_resolver("ratio", lambda a, b: round(a / b, 6), replace=True)
 # `${by_epochs:${trainer.max_epochs},a,b}` is a up to 20 epochs, b from 100 on, and in between in between.
 OmegaConf.register_new_resolver(
     "by_epochs",

@@ -57,10 +57,11 @@ def compose_training(overrides: Sequence[Override]) -> TrainConfig:
     if config.weights:
         config.weights = str(locate_weights(config.weights).resolve())
         weights = load_weights(config.weights)
-        image_size = image_size if target_of(weights.spec.head) == "classifier" else weights.image_size
+        is_detector = not weights.is_partial and target_of(weights.spec.head) != "classifier"
+        image_size = weights.image_size if is_detector else image_size
         # Trained box outputs mean nothing without their anchors.
         have_one_shape = list(map(len, weights.spec.anchors)) == list(map(len, config.model.anchors))
-        if "model" in given and "model.anchors" not in given and have_one_shape:
+        if "model" in given and "model.anchors" not in given and have_one_shape and is_detector:
             config.model.anchors = weights.spec.anchors
     if config.data.image_size is None:
         config.data.image_size = image_size if config.data.path else _size_for_shapes(config.model)
@@ -81,7 +82,8 @@ def _size_for_shapes(model: ModelSpec) -> int:
 
 def _fitting_batch_size(config: TrainConfig) -> int:
     """Settled here, so that the run's config has a number, and resumes with it on any machine."""
-    trainer, detector = build_trainer(config.trainer, []), build_model(config, list(map(str, range(80))), [-1] * 80)
+    names = config.data.names or list(map(str, range(80)))  # the dataset is not open yet
+    trainer, detector = build_trainer(config.trainer, []), build_model(config, names, [-1] * len(names))
     largest_image = int(config.data.image_size * (config.hyp.multi_scale_range[1] if config.hyp.multi_scale else 1))
     device = trainer.strategy.root_device
     own = fitting_batch_size(detector, largest_image, device, trainer.precision, trainer.num_devices)

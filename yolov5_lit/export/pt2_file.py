@@ -10,6 +10,8 @@ from yolov5_lit.export.graph import Job, Runner, as_input
 
 def write(job: Job, path: Path) -> None:
     program = torch.export.export(job.graph, (job.example,), dynamic_shapes=job.dynamic_shapes)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # with the paths of this machine
     torch.export.save(program, path, extra_files={KEY: job.description.text()})
 
 

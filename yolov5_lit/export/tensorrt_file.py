@@ -21,7 +21,9 @@ def write(job: Job, path: Path) -> None:
     if not parser.parse(onnx_file.convert(job).SerializeToString()):
         raise RunFailedError(f"TensorRT cannot read the model: {parser.get_error(0)}")
     network.name = job.description.text()
-    engine = builder.build_serialized_network(network, builder.create_builder_config())
+    config = builder.create_builder_config()
+    config.clear_flag(tensorrt.BuilderFlag.TF32)  # which rounds more than the check allows
+    engine = builder.build_serialized_network(network, config)
     if engine is None:
         raise RunFailedError("TensorRT could not build the engine; see its messages above.")
     path.write_bytes(engine)

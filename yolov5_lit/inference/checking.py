@@ -1,6 +1,8 @@
 """Runs an exported file against the PyTorch model that it was made from."""
 
+import math
 from collections.abc import Iterator
+from itertools import combinations_with_replacement
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ from yolov5_lit.structures import Candidates, Detections
 
 BOX_TOLERANCE = 0.1  # pixels; for a box over 100 pixels wide, percent of its width
 SCORE_TOLERANCE = 1e-3
-INT8_LEAST_IOU = 0.7  # the mean over all candidates, weighted by their scores
+INT8_LEAST_AGREEMENT = 0.7  # the boxes' mean IoU, weighted by their scores; and the cosine between all scores
 
 
 def probes(network: ExportedNetwork) -> Iterator[Tensor]:
@@ -31,9 +33,9 @@ def probes(network: ExportedNetwork) -> Iterator[Tensor]:
 def check(exported: ExportedNetwork, original: Network, images: list[Tensor]) -> dict[str, Any]:
     """The largest differences on `images`. It raises if they are more than rounding can explain."""
     box_error = score_error = 0.0
-    overlaps, boxes = [], 0
+    overlaps, boxes, products = [], 0, torch.zeros(3, dtype=torch.double)
     for batch in images:
-        expected, found = original(batch, -1), exported(batch.to(exported.device), 1)
+        expected, found = original(batch, -math.inf), exported(batch.to(exported.device), -math.inf)
         found = Candidates(*(values.cpu() for values in found))
         if nms := exported.description.nms:
             found, expected = (_as_rows([nms(*each) for each in zip(*side, strict=True)]) for side in (found, expected))
@@ -43,6 +45,9 @@ def check(exported: ExportedNetwork, original: Network, images: list[Tensor]) ->
         box_error = max(box_error, _largest((found.boxes - expected.boxes) / scale))
         score_error = max(score_error, _largest(found.scores - expected.scores))
         boxes += expected.boxes.numel() // 4
+        products += torch.stack(
+            [(a * b).sum() for a, b in combinations_with_replacement([found.scores, expected.scores], 2)]
+        )
         weights = expected.scores.amax(dim=-1)
         overlaps.append(float((iou(found.boxes, expected.boxes) * weights).sum() / weights.sum().clamp(min=1e-12)))
 
@@ -50,9 +55,11 @@ def check(exported: ExportedNetwork, original: Network, images: list[Tensor]) ->
     report |= {"box_error": box_error, "score_error": score_error}
     if exported.precision == "int8":
         report["mean_iou"] = mean_iou = sum(overlaps) / len(overlaps)
-        if mean_iou < INT8_LEAST_IOU:
+        report["score_cosine"] = cosine = float(products[1] / (products[0] * products[2]).sqrt().clamp(min=1e-30))
+        if min(mean_iou, cosine) < INT8_LEAST_AGREEMENT:
             raise RunFailedError(
-                f"In INT8 the boxes overlap PyTorch's by only {mean_iou:.2f}. Calibrate on more images."
+                f"In INT8 the boxes overlap PyTorch's by {mean_iou:.2f}, and the scores' cosine is {cosine:.2f}. "
+                "Calibrate on more images."
             )
     elif box_error > BOX_TOLERANCE or score_error > SCORE_TOLERANCE:
         raise RunFailedError(

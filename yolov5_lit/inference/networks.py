@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,9 @@ from yolov5_lit.export.programs import require_ours
 from yolov5_lit.models.acceleration import accelerated
 from yolov5_lit.models.detector import Detector, check_image_size
 from yolov5_lit.ops.letterbox import Letterbox
-from yolov5_lit.structures import Candidates
+from yolov5_lit.ops.nms import NMS, detect
+from yolov5_lit.ops.tree import WordTree
+from yolov5_lit.structures import Candidates, Detections
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,22 @@ class Network(ABC):
     @abstractmethod
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
         """For [B, 3, H, W] uint8 images on `device`."""
+
+    def detect(
+        self, images: Tensor, placements: Tensor, nms: NMS, classes: list[int] | None = None
+    ) -> list[Detections]:
+        """As `ops.nms.detect`. Where a box has one class, `classes` drops the boxes of others, and relabels none."""
+        boxes, scores = self(images.to(self.device), nms.min_score)
+        is_filtered = classes is not None and len(classes) < len(self.names)
+        if not nms.multi_label and self.parents and not is_filtered:
+            scores = self._tree.walk(scores)
+        elif not nms.multi_label and not self.parents and is_filtered:
+            scores = scores * (scores == scores.amax(dim=2, keepdim=True))
+        return detect(Candidates(boxes, scores), nms, placements.to(self.device), classes)
+
+    @cached_property
+    def _tree(self) -> WordTree:
+        return WordTree(self.parents or ())
 
     def sizing(self, image_size: int | None, letterbox: Letterbox) -> tuple[int, Letterbox]:
         """The image size and letterbox to feed it with, given those that were asked for."""
@@ -104,7 +123,7 @@ class ExportedNetwork(Network):
         """The file's boxes, as candidates. The caller's own NMS can then only be stricter."""
         nms = self.description.nms
         assert nms is not None
-        if min_score < nms.min_score and not self._warned:
+        if 0 <= min_score < nms.min_score and not self._warned:
             self._warned = True
             log.warning("The NMS inside this file drops scores under %g, whatever nms.min_score is.", nms.min_score)
         padded = Candidates(*(torch.zeros(len(images), nms.max_boxes, width) for width in (4, len(self.names))))

@@ -1,15 +1,18 @@
 """From what the user gave as `weights` to a `Network`."""
 
+import logging
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from yolov5_lit import hardware
-from yolov5_lit.errors import UserError, require_range
+from yolov5_lit.errors import require_range
 from yolov5_lit.export.formats import format_of
 from yolov5_lit.inference.combining import Ensemble, TestTimeAugmentation
 from yolov5_lit.inference.networks import ExportedNetwork, Network, TorchNetwork
 from yolov5_lit.weights.loading import load_weights
+
+log = logging.getLogger(__name__)
 
 WeightsFiles = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -26,6 +29,7 @@ def open_network(
 
 
 def _open(path: Path, device: str, precision: str, trust: Collection[str]) -> Network:
+    """An exported file runs where its runtime does, whatever `device` is."""
     chosen, kind = hardware.choose_device(device), format_of(path)
     if kind is None:
         stored = load_weights(path)
@@ -34,5 +38,5 @@ def _open(path: Path, device: str, precision: str, trust: Collection[str]) -> Ne
     precision = hardware.choose_precision(precision, hardware.choose_device("cpu"))
     network = ExportedNetwork(path.expanduser(), kind, precision, trust)
     if device != "auto" and network.device.type != chosen.type:
-        raise UserError(f"{path}: a {kind.name} file is run on {network.device}, not on {device}.")
+        log.warning("%s is run on %s, not on %s.", path, network.device, device)
     return network

@@ -7,17 +7,18 @@ from typing import overload
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from yolov5_lit.data.dataset import class_indices
+from yolov5_lit.data.images import to_rgb
 from yolov5_lit.errors import UserError, require_range
 from yolov5_lit.hardware import usable_cores
 from yolov5_lit.inference.inputs import FittedImage, ImageInput, fit
 from yolov5_lit.inference.opening import WeightsFiles, open_network
 from yolov5_lit.inference.result import Result, Results
 from yolov5_lit.ops.letterbox import Letterbox
-from yolov5_lit.ops.nms import NMS, detect
-from yolov5_lit.ops.tree import WordTree
+from yolov5_lit.ops.nms import NMS
 
 BATCH_SIZE = 16
 
@@ -52,7 +53,6 @@ class Predictor:
         self.batch_size, self.nms = batch_size, nms or NMS.for_prediction()
         self.classes = class_indices(classes, self.names, "The model") if classes is not None else None
         require_range("The number of classes to look for", len(self.names if self.classes is None else self.classes), 1)
-        self._tree = WordTree(network.parents) if network.parents else None
 
     @overload
     def __call__(self, images: ImageInput) -> Result: ...
@@ -66,7 +66,10 @@ class Predictor:
         results = Results()
         with ThreadPoolExecutor(usable_cores()) as pool:
             for start in range(0, len(images), self.batch_size):
-                results += self.detect(list(pool.map(self.fit, images[start : start + self.batch_size])))
+                batch = images[start : start + self.batch_size]
+                # A PIL image that is in the list twice must not be read by two threads.
+                batch = [to_rgb(each) if isinstance(each, Image.Image) else each for each in batch]
+                results += self.detect(list(pool.map(self.fit, batch)))
         return results
 
     def fit(self, image: ImageInput) -> FittedImage:
@@ -83,10 +86,7 @@ class Predictor:
         for size, indices in by_size.items():
             pixels, originals, sources = zip(*(images[index] for index in indices), strict=True)
             batch, placements = self.letterbox.stack(pixels, originals, size)
-            candidates = self.network(batch.to(self.device), self.nms.min_score)
-            if self._tree and not (self.classes or self.nms.multi_label):
-                candidates = candidates._replace(scores=self._tree.walk(candidates.scores))
-            detections = detect(candidates, self.nms, placements.to(self.device), self.classes)
+            detections = self.network.detect(batch, placements, self.nms, self.classes)
             for index, found, source, original in zip(indices, detections, sources, originals, strict=True):
                 boxes, scores, labels = (values.cpu().numpy() for values in (found.boxes, found.scores, found.labels))
                 labels = np.array(self.classes)[labels] if self.classes else labels

@@ -217,4 +217,6 @@ def from_yolov5_form(name: str, layout: Mapping[str, Any]) -> dict[str, Any]:
         anchors = [[side for side in row for _ in range(2)] for row in sides]
     settings = {"name": name, "layers": layers, "anchors": anchors, "head": HEADS[kind]}
     settings |= {"depth": layout.get("depth_multiple", 1.0), "width": layout.get("width_multiple", 1.0)}
+    if kind == "IAuxDetect":
+        settings["extra_losses"] = {"auxiliary": "auxiliary"}
     return settings | ({"activation": activation_spec(layout["activation"])} if layout.get("activation") else {})

@@ -12,7 +12,7 @@ from yolov5_lit.ops.iou import diou, iou
 from yolov5_lit.ops.letterbox import to_original
 from yolov5_lit.structures import Candidates, Detections
 
-_IMAGES_A_CALL = 32  # the GPU kernel keeps a bit for each pair of boxes
+_BOXES_A_CALL = 40_000  # the GPU kernel keeps a bit for each pair of boxes
 
 
 @dataclass
@@ -54,7 +54,9 @@ class NMS:
         """For each image of a batch."""
         if not self.whole_batch or self.kind != "greedy":
             return [self(boxes, scores) for boxes, scores in zip(*candidates, strict=True)]
-        groups = zip(*(values.split(_IMAGES_A_CALL) for values in candidates), strict=True)
+        groups = zip(
+            *(values.split(max(_BOXES_A_CALL // (4 * self.max_boxes), 1)) for values in candidates), strict=True
+        )
         return [found for boxes, scores in groups for found in self.in_one_call(boxes, scores)]
 
     def in_one_call(self, boxes: Tensor, scores: Tensor) -> list[Detections]:

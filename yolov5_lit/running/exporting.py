@@ -116,6 +116,9 @@ class Export:
         exported = ExportedNetwork(file, kind, "32-true")
         original = TorchNetwork(detector, self.image_size, torch.device("cpu"), "32-true")
         report = check(exported, original, [*probes(exported), *self.images[:_CHECKED_IMAGES]])
+        if not report["boxes"]:
+            log.warning("It runs, but its NMS left no box to compare. Give data.path, to check it on real images.")
+            return report
         shapes = ", ".join("x".join(map(str, shape)) for shape in report["shapes"])
         agreement = (
             f"boxes overlap by {report['mean_iou']:.2f} on average"
@@ -143,11 +146,13 @@ class Export:
         return letterbox.stack([image.pixels], [image.original_size], size.tolist())[0]
 
     def _score(self, weights: object) -> float:
-        """With one letterbox on both sides, in fp32."""
+        """With one letterbox and one NMS on both sides, in fp32."""
         from yolov5_lit.running.validation import validate  # Lightning's import is seconds that most exports can save
 
         settings = [f"weights={quoted(weights)}", f"data.path={quoted(self.config.data.path)}", "trainer.precision=32"]
         settings += [f"data.image_size={self.image_size}", f"letterbox.minimal={self.dynamic}"]
+        if self.config.with_nms:
+            settings += [f"nms.{key}={value}" for key, value in asdict(self.config.nms).items()]
         return validate(*settings, f"trust=[{','.join(map(quoted, self.config.trust))}]")["map"]
 
 

@@ -11,6 +11,7 @@ import torch
 from lightning import Callback
 
 from yolov5_lit import hardware
+from yolov5_lit.blocks.csp import Bottleneck
 from yolov5_lit.config import building
 from yolov5_lit.config.composing import flattened
 from yolov5_lit.config.schema import TrainConfig
@@ -164,9 +165,15 @@ def _check_model(config: TrainConfig, weights: Weights | None) -> None:
             "A classifier and data.class_folders go together, as in experiment=pretrain. "
             "To start a detector from a classifier's weights, name it: model=... weights=..."
         )
-    if config.data.class_images and target_of(model.assigner) != "joint":
-        raise UserError("data.class_images needs model.assigner=joint, as in model=yolo9000.")
+    if config.data.class_images and (target_of(model.assigner), target_of(model.box_loss)) != ("joint", "offset"):
+        raise UserError("data.class_images needs model.assigner=joint and model.box_loss=offset, as in model=yolo9000.")
     detector = building.build_model(config, ["first", "second"], [-1, -1])
+    if model.residual != "sum" and not any(
+        isinstance(each, Bottleneck) and each.shortcut for each in detector.modules()
+    ):
+        raise UserError(f"{model.name} has no residual units, so model.residual would change nothing.")
+    if config.hyp.autoanchor == "always" and detector.anchors is None and not config.data.class_folders:
+        raise UserError(f"{model.name} has no anchors, so hyp.autoanchor=always would change nothing.")
     if weights:
         transfer(weights, detector, config.trust)
     building.build_module(config, detector, with_teacher=False)

@@ -22,7 +22,7 @@ from yolov5_lit.streams.video import Frame, Video, VideoFile
 KINDS = ("drawn", "json", "csv", "coco", "yolo", "crops")
 
 
-class Found(NamedTuple):
+class Finding(NamedTuple):
     source: Source
     result: Result
     frame: Frame | None = None
@@ -83,7 +83,7 @@ class Outputs(ExitStack):
             self._images = _JsonList(self.enter_context(spool))
             self.callback(self._end_coco)
 
-    def write_files(self, found: Found) -> None:
+    def write_files(self, found: Finding) -> None:
         result = found.result
         if "drawn" in self.kinds and found.frame is None:
             save_picture(result.draw(), self._path(found.source.name))
@@ -99,7 +99,7 @@ class Outputs(ExitStack):
                 safe_name = re.sub(r"\W+", "_", name)[:40]
                 crop.save(self._path(f"{self._crops}/{label}_{safe_name}/{found.stem}_{index}.jpg"), quality=95)
 
-    def write_in_order(self, found: Found) -> None:
+    def write_in_order(self, found: Finding) -> None:
         records = found.result.records()
         if "json" in self.kinds:
             self._json.append({"image": found.source.label, **found.moment, "objects": records})
@@ -115,7 +115,7 @@ class Outputs(ExitStack):
                 self._video = found.source, VideoFile(path, found.video.rate, found.result.size, found.video.is_live)
             self._video[1].write(np.asarray(found.result.draw()), found.frame.seconds)
 
-    def _add_to_coco(self, found: Found, records: Sequence[dict[str, Any]]) -> None:
+    def _add_to_coco(self, found: Finding, records: Sequence[dict[str, Any]]) -> None:
         image_id, (width, height) = self._images.length + 1, found.result.size
         image = {"id": image_id, "file_name": found.source.name.as_posix(), "width": width, "height": height}
         self._images.append(image | found.moment)

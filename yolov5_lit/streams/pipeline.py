@@ -7,14 +7,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from itertools import islice, repeat, takewhile
+from itertools import count, islice, repeat, takewhile
 from typing import TypeVar
 
 from yolov5_lit.errors import UserError
 from yolov5_lit.hardware import usable_cores
 from yolov5_lit.inference.inputs import FittedImage
 from yolov5_lit.inference.predictor import Predictor
-from yolov5_lit.streams.outputs import Found, Outputs
+from yolov5_lit.streams.outputs import Finding, Outputs
 from yolov5_lit.streams.sources import Source
 from yolov5_lit.streams.video import Frame, Video
 
@@ -44,13 +44,13 @@ class Pipeline:
             for each in pending:
                 each.result()
 
-    def _found(self, sources: Sequence[Source]) -> Iterator[Found]:
+    def _found(self, sources: Sequence[Source]) -> Iterator[Finding]:
         yield from self._in_images([source for source in sources if source.is_image])
         for source in sources:
             if not source.is_image:
                 yield from self._in_video(source)
 
-    def _in_images(self, sources: Sequence[Source]) -> Iterator[Found]:
+    def _in_images(self, sources: Sequence[Source]) -> Iterator[Finding]:
         def read(source: Source) -> tuple[Source, FittedImage] | None:
             try:
                 return source, self.predictor.fit(source.label)
@@ -63,9 +63,9 @@ class Pipeline:
         for batch in _batches(filter(None, images), size):
             for (source, _), result in zip(batch, self.predictor.detect([image for _, image in batch]), strict=True):
                 log.info("%s: %s", source.name, result.summary())
-                yield Found(source, result)
+                yield Finding(source, result)
 
-    def _in_video(self, source: Source) -> Iterator[Found]:
+    def _in_video(self, source: Source) -> Iterator[Finding]:
         try:
             video = Video(source)
         except UserError as error:
@@ -77,16 +77,20 @@ class Pipeline:
             return frame and (frame, self.predictor.fit(frame.pixels))
 
         # A live frame that waited for others, or for its turn, would be an old one.
-        size, depth = (1, 0) if video.is_live else (self.predictor.batch_size,) * 2
+        size = 1 if video.is_live else self.predictor.batch_size
+        frames = (read() for _ in count()) if video.is_live else _ahead(repeat(read), size, threads=1)
         log.info("%s: %.4g frames a second%s", source.label, video.rate, "; Ctrl-C ends it" * video.is_live)
-        told_at = time.monotonic()
-        with closing(video), closing(_ahead(repeat(read), depth, threads=1)) as frames:
+        told_at, taken = time.monotonic(), 0
+        with closing(video), closing(frames):
             for batch in _batches(filter(None, takewhile(bool, frames)), size):
                 for (frame, _), result in zip(batch, self.predictor.detect([image for _, image in batch]), strict=True):
-                    yield Found(source, result, frame, video)
+                    taken += 1
+                    yield Finding(source, result, frame, video)
                 if time.monotonic() - told_at > _SECONDS_BETWEEN_LINES:
                     told_at = time.monotonic()
                     log.info("  frame %d: %s", frame.number, result.summary())
+        if taken and video.is_live:
+            log.info("It ended after %d frames, of which %d were dropped.", frame.number + 1, frame.number + 1 - taken)
         if video.fault:
             self.faults.append(video.fault)
 

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from yolov5_lit.data.images import IMAGE_SUFFIXES
 from yolov5_lit.errors import UserError
@@ -19,7 +18,7 @@ _SCHEMES = ("rtsp", "rtsps", "rtmp", "http", "https")
 
 class Source(NamedTuple):
     address: Path | str | int  # a file, a URL or a camera's number
-    label: str  # for messages and tables; a URL's password and query are left out
+    label: str  # for messages and tables; of a URL, only scheme, host and port
     name: Path  # below the files' common folder
     stem: str  # `name` without its suffix, unless two files would then share it
 
@@ -34,8 +33,9 @@ def find_sources(source: str) -> list[Source]:
         scheme, _, rest = source.partition("://")
         if scheme.lower() not in _SCHEMES:
             raise UserError(f"source: {scheme}:// is not one of {', '.join(_SCHEMES)}.")
-        url = urlsplit(f"//{rest.rpartition('@')[2]}")
-        return [Source(source, f"{scheme}://{url.netloc}{url.path}", Path("stream"), "stream")]
+        # Cameras take passwords before the host, in the path and in the query.
+        host = re.fullmatch(r"(?:[^/?#]*@)?([\w.:\[\]-]+)(?:[/?#][^@]*)?", rest)
+        return [Source(source, f"{scheme}://{host[1] if host else 'stream'}", Path("stream"), "stream")]
     path = Path(source).expanduser()
     if camera := re.fullmatch(r"/dev/video(\d+)" if path.exists() else r"(?:/dev/video)?(\d{1,3})", source):
         return [Source(int(camera[1]), f"camera {camera[1]}", Path("camera"), "camera")]
@@ -53,5 +53,6 @@ def _named(files: Sequence[Path]) -> list[Source]:
     root = os.path.commonpath([file.parent for file in files])
     names = [file.relative_to(root) for file in files]
     uses = Counter(str(each).casefold() for name in names for each in {name, name.with_suffix("")})
+    uses += Counter({str(folder).casefold() for name in names for folder in name.parents})  # a video's frames get one
     stems = [name.with_suffix("") if uses[str(name.with_suffix("")).casefold()] == 1 else name for name in names]
     return [Source(file, str(file), name, str(stem)) for file, name, stem in zip(files, names, stems, strict=True)]

@@ -17,6 +17,7 @@ from yolov5_lit.errors import RunFailedError, UserError
 from yolov5_lit.streams.sources import Source
 
 _TIMEOUT_MS = 10_000
+_ONE_AT_A_TIME = threading.Lock()
 _USUAL_RATE = 25.0  # where a source states none
 
 
@@ -62,19 +63,25 @@ class Video:
         return frame and frame._replace(pixels=cv2.cvtColor(frame.pixels, cv2.COLOR_BGR2RGB))
 
     def close(self) -> None:
+        """It does not wait for a live source that has stalled."""
         self._closing = True
         if self.is_live:
-            self._grabber.join()
-        self._capture.release()
+            self._grabber.join(timeout=1)
+        if not self._grabber.is_alive():
+            self._capture.release()
 
     def _decoded(self) -> Iterator[Frame]:
         start, seconds = time.monotonic(), 0.0
         for number in count():
+            asked_at = time.monotonic()
             was_read, pixels = self._capture.read()
             if not was_read or self._closing:
                 break
             seconds = time.monotonic() - start if self.is_live else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             yield Frame(pixels, number, seconds)
+        is_lost = isinstance(self.source.address, int) or time.monotonic() - asked_at > 0.9 * _TIMEOUT_MS / 1000
+        if self.is_live and is_lost and not self._closing:
+            self.fault = f"{self.source.label}: went silent after {number} frames"
         # Containers only estimate their length, and with a varying rate they have fewer frames than they say.
         reached = max(number, seconds * self.rate)
         if not number or reached < 0.9 * self.length - 2:
@@ -105,20 +112,21 @@ class VideoFile:
         if not self._writer.isOpened():
             raise RunFailedError(f"{path}: OpenCV cannot write this video.")
         self._last_seconds: float | None = None
-        self._owed = 0.0  # frames
+        self._owed = 0.5 if is_live else 0.0  # frames
 
     def write(self, pixels: np.ndarray, seconds: float) -> None:
-        """A live frame is repeated in place of dropped ones, as far as the encoder has time to spare."""
+        """A live frame is repeated or left out to keep real time, as far as the encoder has time to spare."""
         gap = seconds - self._last_seconds if self.is_live and self._last_seconds is not None else 0.0
         self._last_seconds, deadline = seconds, time.monotonic() + gap / 2
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
         if pixels.shape[1::-1] != self.size:  # an odd side, or a stream that changed its size
             pixels = cv2.resize(pixels, self.size)
-        self._writer.write(pixels)
-        self._owed = max(self._owed + gap * self.rate - 1, -1)
-        while self._owed >= 1 and time.monotonic() < deadline:
+        self._owed += gap * self.rate if self.is_live else 1
+        while self._owed > 0:
             self._writer.write(pixels)
             self._owed -= 1
+            if time.monotonic() > deadline:
+                break
         self._owed = min(self._owed, 1)
 
     def close(self) -> None:
@@ -128,12 +136,12 @@ class VideoFile:
 @contextmanager
 def _silenced() -> Iterator[None]:
     """OpenCV prints straight to the terminal, also of things that went well."""
-    sys.stderr.flush()
-    terminal = os.dup(2)
-    with Path(os.devnull).open("w") as nowhere:
+    with _ONE_AT_A_TIME, Path(os.devnull).open("w") as nowhere:
+        sys.stderr.flush()
+        terminal = os.dup(2)
         os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(terminal, 2)
-        os.close(terminal)
+        try:
+            yield
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)

@@ -10,6 +10,7 @@ import optuna
 import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 from lightning import Callback, Trainer
+from optuna.distributions import FloatDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
@@ -21,6 +22,7 @@ from yolov5_lit.config.sources import CONF
 from yolov5_lit.config.training_config import compose_training, identity, stored_config
 from yolov5_lit.errors import RunFailedError, UserError, require_choice, require_range
 from yolov5_lit.files import write_text
+from yolov5_lit.losses.settings import YOLOV5_GAINS
 from yolov5_lit.plots.search import draw_search
 from yolov5_lit.running.jobs import plan_run
 from yolov5_lit.running.sweeps import standing_folder
@@ -52,6 +54,10 @@ class Search:
         given, overrides = take(overrides, *(each.name for each in fields(SearchSettings)))
         self.settings, self.config = typed(given, SearchSettings), compose_training(overrides)
         self.space = read_space(Path(self.settings.space).expanduser(), get_type_hints(Recipe))
+        if "space" not in given:  # whose range for the box gain is about YOLOv5's
+            box: Any = self.space["box"]
+            factor = self.config.model.gains.get("box", YOLOV5_GAINS["box"]) / YOLOV5_GAINS["box"]
+            self.space["box"] = FloatDistribution(box.low * factor, box.high * factor, log=True)
         _check(self.config, self.space)
         subject = {"settings": identity(self.config), "space": repr(self.space)}
         wanted = self.settings.output_dir
@@ -75,7 +81,7 @@ class Search:
             if "subject" not in self.study.user_attrs:
                 self.study.enqueue_trial(nearest_in(self.space, asdict(self.config.hyp)))  # the recipe to beat
                 self.study.set_user_attr("subject", subject)
-            elif self.study.user_attrs["subject"] != subject:
+            elif _completed(self.study.user_attrs["subject"]) != _completed(subject):
                 raise UserError(
                     f"{self.folder} holds a search with other settings or another space. Choose another output_dir."
                 )
@@ -204,3 +210,8 @@ def _check(config: TrainConfig, space: Space) -> None:
         for value in getattr(distribution, "choices", None) or (ends.low, ends.high):
             typed(asdict(config.hyp) | {name: value}, Recipe)
     build_data(config).fingerprint()
+
+
+def _completed(subject: dict[str, Any]) -> dict[str, Any]:
+    """A stored search lacks the settings that came after it, and ran as their defaults do."""
+    return subject | {"settings": identity(TrainConfig()) | subject["settings"]}

@@ -212,7 +212,7 @@ class DetectionDataModule(LightningDataModule):
         self._sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
         if self.tree and self.tree.class_images:
             store = ImageStore(self.tree.class_images, self.image_size, self.cache)
-            classified = replace(batches, store=store, augmentation=replace(self.augmentation, mosaic=0))
+            classified = replace(batches, store=store, augmentation=replace(self.augmentation, mosaic=0, cutmix=0))
             return self._loader(JointBatches(batches, classified, self.class_image_ratio), self._sampler)
         return self._loader(batches, self._sampler)
 

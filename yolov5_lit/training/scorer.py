@@ -5,7 +5,7 @@ from lightning import LightningModule
 
 from yolov5_lit.evaluation.coco import CocoMetric, Evaluation
 from yolov5_lit.inference.networks import Network
-from yolov5_lit.ops.nms import NMS, detect
+from yolov5_lit.ops.nms import NMS
 from yolov5_lit.structures import Batch
 from yolov5_lit.training.datamodule import DetectionDataModule
 
@@ -19,10 +19,10 @@ class Scorer(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         assert batch.placements is not None
-        device = self.network.device
         with torch.autocast(self.device.type, enabled=False):  # the network has a precision of its own
-            candidates = self.network(batch.images.to(device), self.nms.min_score)
-            self.metric.update(detect(candidates, self.nms, batch.placements.to(device), self.classes), batch.indices)
+            self.metric.update(
+                self.network.detect(batch.images, batch.placements, self.nms, self.classes), batch.indices
+            )
 
     def on_validation_epoch_end(self) -> None:
         self.evaluation = self.metric.compute()

@@ -3,6 +3,7 @@
 So a file is known by its size alone, and is read into the built-in model of exactly that size.
 """
 
+import logging
 import re
 import struct
 from collections.abc import Iterator
@@ -26,6 +27,8 @@ from yolov5_lit.models.layer_list import LayerList
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.weights.catalogue import built_in_spec, names_for
 from yolov5_lit.weights.format import Weights
+
+log = logging.getLogger(__name__)
 
 _COCO = "yolov2 yolov2_tiny yolov3 yolov3_spp yolov3_tiny yolov4 yolov4_tiny yolov4_csp yolov4_p5 yolov4_p6 yolov4_p7"
 RELEASED = dict.fromkeys(_COCO.split(), 80) | {"yolov2_voc": 20, "yolov2_tiny_voc": 20, "yolo9000": 9418}  # classes
@@ -54,6 +57,10 @@ def import_darknet(path: Path) -> Weights:
         ]
         expected[name] = ends[-1]
         if size == ends[-1] or (partial and size in ends):
+            if named not in RELEASED and not cfg.text:
+                log.warning(
+                    "%s is taken for %s, by its size alone. With its .cfg beside it, that is checked.", path.name, name
+                )
             return _read(path, header, detector, cfg, layers=ends.index(size) + 1, is_partial=size < ends[-1])
     nearest = min(expected, key=lambda name: abs(expected[name] - size))
     which = "" if named in RELEASED else "the nearest model, "
@@ -102,7 +109,7 @@ def _read(path: Path, header: int, detector: Detector, cfg: "_Cfg", layers: int,
     spec = cfg.applied_to(detector.spec)
     state["head.anchors"] = torch.tensor(spec.anchors, dtype=torch.float32).view(len(spec.anchors), -1, 2)
     names = names_for(path, len(detector.names))
-    if spec.name == "yolo9000":
+    if spec.assigner == "joint":  # its classes are a tree, which the file does not hold
         tree = read_tree(path.with_name("9k.tree"))
         spec, names = replace(spec, readout={"_target_": "softmax", "parents": tree.parents}), tree.distinct_names({})
     return Weights(spec, names, spec.image_size, state, is_partial)
@@ -140,4 +147,16 @@ class _Cfg:
             ) from None
         if list(map(len, rows)) != list(map(len, spec.anchors)):
             raise UserError(f"{self.path}: does not have the levels and anchors of {spec.name}.")
+        activations = set(re.findall(r"^[ \t]*activation[ \t]*=[ \t]*(\w+)", self.text, re.MULTILINE)) - {
+            "linear",
+            "logistic",
+        }
+        coder = spec.coder if isinstance(spec.coder, dict) else {}
+        ranges = {value for (value,) in self._values("scale_x_y")} or {1.0}
+        if (
+            activations != {spec.activation, spec.layers.get("backbone_activation", spec.activation)}
+            or ranges != set(np.atleast_1d(coder.get("centre_range", 2.0)).tolist())
+            or ([1] in self._values("new_coords")) == (coder.get("size") == "exp")
+        ):
+            raise UserError(f"{self.path}: its activation, scale_x_y or new_coords are not those of {spec.name}.")
         return replace(spec, anchors=rows, image_size=int(size))

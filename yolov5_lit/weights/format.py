@@ -1,7 +1,7 @@
 """Our weights file: safetensors, with all that is needed to rebuild the model as JSON in its metadata."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -69,8 +69,6 @@ class Weights:
             image_size = msgspec.json.decode(metadata["image_size"], type=int)
         except (KeyError, msgspec.DecodeError, RecursionError) as error:
             raise UserError(f"{path}: its description of the model is damaged: {error}") from error
-        if "${" in json.dumps(asdict(spec)):  # in a config this would read the environment
-            raise UserError(f"{path}: its description of the model holds an interpolation, not plain data.")
         if target_of(spec.backbone) == "timm" and isinstance(spec.backbone, dict):
             spec.backbone["pretrained"] = False  # the weights are here, so there is nothing to download
         return cls(spec, names, image_size, state)
@@ -93,3 +91,13 @@ def read_safetensors(path: Path) -> Weights:
             return Weights.from_metadata(path, file.metadata() or {}, state)
     except safetensors.SafetensorError as error:
         raise UserError(f"{path}: not a whole safetensors file: {error}") from error
+
+
+def first_misfit(state: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str | None:
+    """The first name that only one side has, or that has two shapes."""
+    misfits = (
+        name
+        for name in sorted(state.keys() | wanted.keys())
+        if name not in state or name not in wanted or state[name].shape != wanted[name].shape
+    )
+    return next(misfits, None)

@@ -14,13 +14,14 @@ from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.heads import level_name
 from yolov5_lit.models.layer_list import activation_spec, from_yolov5_form
 from yolov5_lit.models.spec import ModelSpec
+from yolov5_lit.parts import target_of
 from yolov5_lit.weights.catalogue import built_in_spec
-from yolov5_lit.weights.format import Weights
+from yolov5_lit.weights.format import Weights, first_misfit
 from yolov5_lit.weights.pickles import StandIn
 from yolov5_lit.weights.stand_ins import activation_of, acts_alike, children, class_names, modules, tensors
 
 _OF_YOLOV7 = {"MP", "SP", "SPPCSPC", "RepConv", "ReOrg", "IDetect", "IAuxDetect"}
-_LOSS_PARTS = ("assigner", "extra_losses", "gains", "recipe", "image_size")
+_LOSS_PARTS = ("assigner", "gains", "recipe", "image_size")
 
 
 def import_listed(model: StandIn) -> Weights:
@@ -42,9 +43,8 @@ def import_listed(model: StandIn) -> Weights:
 
     wanted = ours.state_dict()
     _unfold(state, wanted, spec.norm["eps"])
-    for name in sorted(wanted.keys() | state.keys()):
-        if name not in wanted or name not in state or wanted[name].shape != state[name].shape:
-            raise ValueError(f"its tensors differ from its list at {name}")
+    if misfit := first_misfit(state, wanted):
+        raise ValueError(f"its tensors differ from its list at {misfit}")
     return Weights(spec, names, spec.image_size, state)
 
 
@@ -64,7 +64,8 @@ def _describe(model: StandIn) -> ModelSpec:
     (eps,) = {each.fields["eps"] for each in modules(model) if each.kind == "BatchNorm2d"} or {1e-3}
     settings["norm"] = {"_target_": "batch", "eps": float(eps)}
     if {kind for _, _, kind, _ in rows} & _OF_YOLOV7:
-        family = built_in_spec("yolov7_w6" if len(settings["anchors"]) > 3 else "yolov7")
+        is_leaky = target_of(settings["activation"]) == "leaky"
+        family = built_in_spec("yolov7_w6" if len(settings["anchors"]) > 3 else "yolov7_tiny" if is_leaky else "yolov7")
         settings |= {part: getattr(family, part) for part in _LOSS_PARTS} | {"name": "yolov7-listed"}
     return msgspec.convert(settings, ModelSpec)
 

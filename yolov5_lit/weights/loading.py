@@ -1,11 +1,13 @@
 """From what the user typed after `weights=` to `Weights`."""
 
 import io
+import json
 import logging
 import os
 import re
 import urllib.request
 import zipfile
+from dataclasses import asdict
 from http.client import HTTPException
 from pathlib import Path
 
@@ -29,6 +31,13 @@ _EMA_PREFIX = "average.model."
 def load_weights(name: str | Path) -> Weights:
     """Takes our `.safetensors` or `.ckpt`, a file of YOLOv5, YOLOv7, YOLOX or Darknet, or an official file's name."""
     path = locate_weights(name)
+    weights = _read(path)
+    if "${" in json.dumps(asdict(weights.spec)):  # in a config this would read the environment
+        raise UserError(f"{path}: its description of the model holds an interpolation, not plain data.")
+    return weights
+
+
+def _read(path: Path) -> Weights:
     if path.suffix.lower() in _EXPORTED:
         raise UserError(f"{path} is an exported file, which only predict and val can use. Give the original weights.")
     if path.suffix.lower() == ".safetensors":

@@ -15,7 +15,7 @@ from yolov5_lit.errors import UserError
 from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import target_of
-from yolov5_lit.weights.format import Weights
+from yolov5_lit.weights.format import Weights, first_misfit
 from yolov5_lit.weights.listed import import_listed
 from yolov5_lit.weights.pickles import StandIn
 from yolov5_lit.weights.stand_ins import activation_of, acts_alike, children, class_names, modules, tensors
@@ -53,7 +53,7 @@ def _import(model: StandIn) -> Weights:
 
     state: dict[str, Tensor] = {}
     with torch.device("meta"):
-        ours = build_detector(spec, ["any"])
+        ours = build_detector(spec, class_names(model, head))
     for layer, (_, name, joined) in zip(layers, expected, strict=True):
         if name and not acts_alike(layer, ours.get_submodule(name)):
             raise ValueError(f"layer {layer.fields['i']} has other settings")
@@ -68,6 +68,12 @@ def _import(model: StandIn) -> Weights:
     state["head.anchors"] = anchors * anchors.new_tensor([8 * 2**index for index in range(levels)]).view(-1, 1, 1)
     spec.anchors = state["head.anchors"].flatten(1).tolist()
 
+    kernels = (
+        {name: each for name, each in side.items() if each.ndim == 4 and "head." not in name}
+        for side in (state, ours.state_dict())
+    )
+    if misfit := first_misfit(*kernels):
+        raise ValueError(f"it has other widths, at {misfit}")
     return Weights(spec, class_names(model, head), IMAGE_SIZE, state)
 
 

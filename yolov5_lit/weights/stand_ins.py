@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 
 from yolov5_lit.blocks.conv import ConvBlock
-from yolov5_lit.blocks.csp import Bottleneck
+from yolov5_lit.blocks.csp import Bottleneck, BottleneckCSP
+from yolov5_lit.blocks.elan import RepConv
 from yolov5_lit.models.layer_list import ACTIVATIONS
 from yolov5_lit.parts import PartSpec
 from yolov5_lit.weights.pickles import StandIn
@@ -82,10 +83,15 @@ def acts_alike(theirs: StandIn, ours: nn.Module) -> bool:
                     activation.fields.get("negative_slope"),
                 ]
             )
+        elif module.kind in ("RepConv", "BottleneckCSP"):
+            found.append([children(module)["act"].kind, children(module)["act"].fields.get("negative_slope")])
         elif module.kind == "Bottleneck":
             found.append(bool(module.fields["add"]))
-    for own in [] if theirs.kind == "RepConv" else ours.modules():
-        if isinstance(own, ConvBlock):
+    branches = {branch for own in ours.modules() if isinstance(own, RepConv) for branch in own.children()}
+    for own in ours.modules():
+        if isinstance(own, RepConv | BottleneckCSP):
+            wanted.append([type(own.activation).__name__, getattr(own.activation, "negative_slope", None)])
+        elif isinstance(own, ConvBlock) and own not in branches:
             settings = (getattr(own.conv, name) for name in _CONV_SETTINGS)
             wanted.append([*settings, type(own.activation).__name__, getattr(own.activation, "negative_slope", None)])
         elif isinstance(own, Bottleneck):

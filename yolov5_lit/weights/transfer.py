@@ -25,6 +25,7 @@ def transfer(weights: Weights, detector: Detector, trust: Collection[str] = ()) 
     state, predicting = detector.state_dict(), detector.predicting_parameters()
     is_laid_out_alike = weights.spec.layers == detector.spec.layers
     stored = _with_stem_of(state, weights.state) if is_laid_out_alike else _in_running_order(weights, detector, trust)
+    stored = stored | _as_implicit(state, stored)
     wanted = [name for name in state if name != "head.anchors"]
     shared = {new: old for new, old in enumerate(positions_in(weights.names, detector.names).tolist()) if old >= 0}
     kept = []
@@ -67,6 +68,16 @@ def transfer(weights: Weights, detector: Detector, trust: Collection[str] = ()) 
         f"kept {kept_text}, with the box and objectness outputs; "
         f"the outputs of {len(detector.names) - len(shared)} of the {len(detector.names)} classes start afresh"
     )
+
+
+def _as_implicit(state: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A plain head is an implicit one that shifts by 0 and scales by 1."""
+    added: dict[str, Tensor] = {}
+    for level in [name.removesuffix(".shift") for name in state if name.endswith(".shift")]:
+        if (weight := stored.get(f"{level}.weight")) is not None:
+            added |= {f"{level}.conv.weight": weight, f"{level}.conv.bias": stored[f"{level}.bias"]}
+            added |= {f"{level}.shift": torch.zeros(weight.shape[1]), f"{level}.scale": torch.ones(len(weight))}
+    return added
 
 
 def _with_stem_of(state: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from yolov5_lit.errors import UserError
 from yolov5_lit.models.build import build_detector
 from yolov5_lit.weights.catalogue import built_in_spec, names_for
-from yolov5_lit.weights.format import Weights
+from yolov5_lit.weights.format import Weights, first_misfit
 
 _THEIR_STEM, _OUR_STEM = "backbone.backbone.stem.conv.conv.weight", "backbone.stem.mix.conv.weight"
 _BY_STEM_WIDTH = {16: "yolox_nano", 24: "yolox_tiny", 32: "yolox_s", 48: "yolox_m", 64: "yolox_l", 80: "yolox_x"}
@@ -69,9 +69,8 @@ def import_yolox(path: Path, stored: dict[str, Tensor]) -> Weights:
     )
     with torch.device("meta"):
         ours = build_detector(spec := built_in_spec(name), [""] * classes).state_dict()
-    for key in sorted(ours.keys() | state.keys()):
-        if key not in ours or key not in state or ours[key].shape != state[key].shape:
-            raise UserError(f"{path}: not one of the six YOLOX models. It differs from {name} at {key}.")
+    if misfit := first_misfit(state, ours):
+        raise UserError(f"{path}: not one of the six YOLOX models. It differs from {name} at {misfit}.")
     # It was trained on BGR from 0 to 255. The first convolution can take that on, for each of the four pixel phases.
     state[_OUR_STEM] = 255 * state[_OUR_STEM].unflatten(1, (4, 3)).flip(2).flatten(1, 2)
     return Weights(spec, names_for(path, classes), spec.image_size, state)

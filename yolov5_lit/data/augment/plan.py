@@ -62,7 +62,7 @@ def draw_plan(
         random.beta(settings.mixup_beta, settings.mixup_beta),
         int(random.integers(2**31)),
     )
-    window = _draw_window(albumentations_seed, settings.cutmix, size) if settings.cutmix and is_mosaic else None
+    window = _draw_window(albumentations_seed, settings.cutmix, size) if settings.cutmix else None
 
     scenes = []
     for first in (0, 4) if window or (is_mosaic and is_mixed) else (0,):
@@ -71,8 +71,8 @@ def draw_plan(
         if is_mosaic:
             tiles = _draw_mosaic(random, images[first : first + 4], sizes[first : first + 4].tolist(), size)
         else:
-            width, height = sizes[0].tolist()
-            tiles = [Tile(images[0], (size[0] - width) // 2, (size[1] - height) // 2, width, height)]
+            width, height = sizes[first].tolist()
+            tiles = [Tile(images[first], (size[0] - width) // 2, (size[1] - height) // 2, width, height)]
         paste_share = settings.copy_paste if is_mosaic else 0.0
         scenes.append(
             Scene(tiles, canvas, _flip(size, *flips) @ matrix, zoom, paste_share, int(random.integers(2**31)))

@@ -17,7 +17,7 @@ class Augmentation:
     copy_paste: float = 0.0  # share of a mosaic's outlined objects that are pasted again, mirrored
     mixup: float = 0.0  # probability of blending a mosaic with a second one
     mixup_beta: float = 32.0  # the higher, the nearer the blend is to half and half
-    cutmix: float = 0.0  # probability of covering a window of a mosaic with a second one
+    cutmix: float = 0.0  # probability of covering a window of the image with a second one
 
     # Each is the half-width of a uniform draw.
     degrees: float = 0.0
