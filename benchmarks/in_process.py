@@ -66,11 +66,13 @@ def val(is_ours: bool, data: str, weights: str, plots: str) -> float:
 
 def predict(is_ours: bool, weights: str, device: str, *folders: str) -> dict[str, float]:
     """For one image, from its file to its boxes: each folder's images one at a time, and sixteen in a call."""
+    if not is_ours and not weights.endswith(".pt"):
+        return {f"{Path(folder).name}, batch 1": reference_export(weights, folder) for folder in folders}
     model: Any
     if is_ours:
         from yolov5_lit import Predictor
 
-        model = Predictor(weights, device=device if weights.endswith(".pt") else "auto")
+        model = Predictor(weights, device=device)
     else:
         import yolov5
 
@@ -80,11 +82,21 @@ def predict(is_ours: bool, weights: str, device: str, *folders: str) -> dict[str
         files = sorted(map(str, Path(folder).iterdir()))
         for batch in (1, 16):
             calls = files if batch == 1 else [files[start : start + batch] for start in range(0, len(files), batch)]
-            if batch == 1 or is_ours or weights.endswith(".pt"):  # its exported files take one image
-                times[f"{Path(folder).name}, batch {batch}"] = seconds(lambda calls=calls: [*map(model, calls)]) / len(
-                    files
-                )
+            times[f"{Path(folder).name}, batch {batch}"] = seconds(lambda calls=calls: [*map(model, calls)]) / len(
+                files
+            )
     return times
+
+
+def reference_export(weights: str, folder: str) -> float:
+    """Its `model(image)` cannot feed a fixed shape, so this is its `detect` on a folder, less that on one image."""
+    from yolov5.detect import run
+
+    files = sorted(Path(folder).iterdir())
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = {"weights": weights, "imgsz": SIZE, "device": "cpu", "nosave": True, "project": scratch}
+        one, whole = (seconds(lambda source=source: run(source=source, **settings)) for source in (files[0], folder))
+    return (whole - one) / (len(files) - 1)
 
 
 if __name__ == "__main__":

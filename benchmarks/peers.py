@@ -1,7 +1,7 @@
 """Runs the reference (`yolov5` 7.0.14) and Ultralytics as black boxes, from an environment of their own.
 
     python -m venv PEERS && PEERS/bin/pip install yolov5==7.0.14 "setuptools<80" "numpy<2.3"
-    PEERS/bin/pip install onnx onnxscript onnxruntime openvino-dev==2024.6.0    # for its exported paths
+    PEERS/bin/pip install onnx onnxscript onnxruntime openvino==2024.6.0    # for its exported paths
 
 Give that environment the same torch as ours. Both programs try to reach the internet, so they run with no network.
 """

@@ -7,7 +7,6 @@ The official yolov5n at 640 pixels, each program with its defaults. Python calls
 
 import argparse
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,18 +39,12 @@ def our_files(scratch: Path, official: Path, calibration: Path) -> dict[str, Pat
 
 
 def reference_files(peers: Peers, official: Path) -> dict[str, Path]:
-    """Those of its exports that it manages to write."""
-    try:
-        peers.run("yolov5", "export", "--weights", official, "--include", "onnx,openvino", "--opset", 18)
-    except subprocess.CalledProcessError as error:
-        print(error.cmd)
-    files = {
-        "PyTorch": official,
-        "ONNX": official.with_suffix(".onnx"),
-        "OpenVINO": official.with_name("yolov5n_openvino_model"),
-    }
-    print("The reference could not write:", [name for name, file in files.items() if not file.exists()])
-    return {name: file for name, file in files.items() if file.exists()}
+    """Its ONNX has a fixed shape, since its dynamic one fails at others. Its OpenVINO export needs a release too old
+    for this Python, so OpenVINO's converter makes that file from its ONNX, as that export would."""
+    onnx, folder = official.with_suffix(".onnx"), official.with_name("yolov5n_openvino_model")
+    peers.run("yolov5", "export", "--weights", official, "--include", "[onnx]", "--opset", 18)
+    peers.run("ovc", onnx, "--output_model", folder / "yolov5n.xml")
+    return {"PyTorch": official, "ONNX": onnx, "OpenVINO": folder}
 
 
 def python_calls(
@@ -65,7 +58,7 @@ def python_calls(
         for _ in range(repeats)
     ]
     for case in rounds[0][0]["PyTorch"]:
-        alone = case.replace("16", "1")
+        alone = case.replace("batch 16", "batch 1")
         for name in own:
             times = [1000 * each[name][case] for each, _ in rounds]
             yield ratio_row(

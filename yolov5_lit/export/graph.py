@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torchvision
 from torch import Tensor, nn
 
 from yolov5_lit.export.description import Description
+from yolov5_lit.hardware import usable_cores
 from yolov5_lit.models.detector import Detector
 from yolov5_lit.ops.nms import NMS
 
@@ -75,5 +77,11 @@ class Runner(NamedTuple):
     precision: str = "32-true"
 
 
+def images_at_a_time() -> int:
+    """For a file that takes any batch. With more, the outputs would no longer fit the processor's cache."""
+    return min(usable_cores(), 8)
+
+
 def as_input(images: Tensor) -> Tensor:
-    return images.to(torch.float32, memory_format=torch.contiguous_format).div_(255)
+    """With NumPy: after their work PyTorch's threads spin for a while, on the cores that the runtime needs."""
+    return torch.from_numpy(np.divide(images.numpy(), 255, dtype=np.float32, order="C"))

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from yolov5_lit.export import onnx_file
 from yolov5_lit.export.description import KEY, Description
-from yolov5_lit.export.graph import Job, Runner
+from yolov5_lit.export.graph import Job, Runner, images_at_a_time
 from yolov5_lit.hardware import usable_cores
+
+_CACHED_MEGABYTES = 1500
 
 
 def write(job: Job, path: Path) -> None:
@@ -46,21 +48,40 @@ def read(path: Path, precision: str) -> Runner:
     core = openvino.Core()
     model = core.read_model(path)
     description = Description.parse(path, model.get_rt_info(KEY).astype(str) if model.has_rt_info(KEY) else None)
-    precision = "bf16-mixed" if precision == "bf16-mixed" else "32-true"
-    steps = PrePostProcessor(model)
-    steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
-    steps.input().model().set_layout(openvino.Layout("NCHW"))
-    steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
-    model = steps.build()
+    is_bf16 = precision == "bf16-mixed"
+    megabytes = path.with_suffix(".bin").stat().st_size // 2**20
 
-    @lru_cache
-    def compiled(hint: str) -> Any:
-        settings = {"PERFORMANCE_HINT": hint, "INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_CPU_PINNING": False}
-        settings["INFERENCE_PRECISION_HINT"] = "bf16" if precision == "bf16-mixed" else "f32"
-        return core.compile_model(model, "CPU", settings)
+    # Compiled for one shape it takes a third less time, and a minimal letterbox has only a few dozen.
+    @lru_cache(max(_CACHED_MEGABYTES // (megabytes + 16), 4))
+    def requests(height: int, width: int, streams: int) -> list[openvino.InferRequest]:
+        shaped = model.clone()
+        shaped.reshape([description.batch_size or 1, 3, height, width])
+        steps = PrePostProcessor(shaped)
+        steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
+        steps.input().model().set_layout(openvino.Layout("NCHW"))
+        steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
+        settings: dict[str, Any] = {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": usable_cores()}
+        settings |= {"ENABLE_CPU_PINNING": False, "INFERENCE_PRECISION_HINT": "bf16" if is_bf16 else "f32"}
+        compiled = core.compile_model(steps.build(), "CPU", settings)
+        return [compiled.create_infer_request() for _ in range(streams)]
 
     def run(images: Tensor) -> list[np.ndarray]:
-        pixels = images.permute(0, 2, 3, 1).contiguous().numpy()
-        return list(compiled("LATENCY")(pixels, share_outputs=False).to_tuple())
+        """Several images go side by side, each on its own cores."""
+        size, (count, _, height, width) = description.batch_size or 1, images.shape
+        pool = requests(height, width, 1 if count == size else images_at_a_time())
+        pixels = np.ascontiguousarray(images.numpy().transpose(0, 2, 3, 1))
+        outputs = [np.empty((count, *list(each.shape)[1:]), np.float32) for each in pool[0].model_outputs]
+        for request, start in zip(pool[: count // size], range(0, count, size), strict=True):
+            for index, output in enumerate(outputs):
+                request.set_output_tensor(index, openvino.Tensor(output[start : start + size], shared_memory=True))
+            if len(pool) == 1:  # which saves waking another thread
+                request.infer(pixels, share_inputs=True, share_outputs=True)
+            else:
+                request.start_async(pixels[start : start + size], share_inputs=True)
+        for request in pool:
+            request.wait()
+        return outputs
 
-    return Runner(description, run, "int8" if description.precision == "int8" else precision)
+    return Runner(
+        description, run, "int8" if description.precision == "int8" else "bf16-mixed" if is_bf16 else "32-true"
+    )

@@ -9,7 +9,7 @@ from torch import Tensor
 from yolov5_lit.errors import RunFailedError, UserError
 from yolov5_lit.export import onnx_file
 from yolov5_lit.export.description import Description
-from yolov5_lit.export.graph import Job, Runner, as_input
+from yolov5_lit.export.graph import Job, Runner
 
 _LOGGER = tensorrt.Logger(tensorrt.Logger.ERROR)
 
@@ -37,7 +37,7 @@ def read(path: Path, precision: str) -> Runner:
 
     def run(images: Tensor) -> list[Tensor]:
         outputs = {name: torch.empty(*engine.get_tensor_shape(name), device="cuda") for name in ("boxes", "scores")}
-        tensors = outputs | {"images": as_input(images.cuda())}
+        tensors = outputs | {"images": (images.cuda() / 255).contiguous()}
         for name, tensor in tensors.items():
             context.set_tensor_address(name, tensor.data_ptr())
         if not context.execute_async_v3(torch.cuda.current_stream().cuda_stream):

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from yolov5_lit import hardware
 from yolov5_lit.errors import UserError
 from yolov5_lit.export.formats import Format, quietly
+from yolov5_lit.export.graph import images_at_a_time
 from yolov5_lit.export.programs import require_ours
 from yolov5_lit.models.acceleration import accelerated
 from yolov5_lit.models.detector import Detector, check_image_size
@@ -107,17 +109,27 @@ class ExportedNetwork(Network):
         with torch.autocast(self.device.type, enabled=False):
             if self.description.nms:
                 return self._already_suppressed(images, min_score)
-            size = self.description.batch_size or len(images)
-            parts = [self._whole_batch(part, size) for part in images.split(size)]
-        boxes, scores = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+            parts = images.split(self.description.batch_size or images_at_a_time())
+            found = [each for part in parts for each in self._live_rows(part, min_score, skipped_level)]
+        return Candidates(*(pad_sequence(list(values), batch_first=True) for values in zip(*found, strict=True)))
+
+    def _live_rows(
+        self, images: Tensor, min_score: float, skipped_level: int | None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each image's [K, 4] boxes and [K, C] scores. With NumPy, for the reason in `as_input`."""
+        missing = (self.description.batch_size or len(images)) - len(images)
+        outputs = self._run(functional.pad(images, (0, 0) * 3 + (0, missing)) if missing else images)
+        boxes, scores = (torch.as_tensor(values)[: len(images)] for values in outputs)
         if skipped_level is not None:
             cells = np.array([images.shape[2] * images.shape[3] // stride**2 for stride in self.strides])
             scores.split((cells * scores.shape[1] // cells.sum()).tolist(), dim=1)[skipped_level].zero_()
-        return Candidates(boxes, scores)
-
-    def _whole_batch(self, images: Tensor, size: int) -> list[Tensor]:
-        filled = images if len(images) == size else functional.pad(images, (0, 0) * 3 + (0, size - len(images)))
-        return [torch.as_tensor(values)[: len(images)] for values in self._run(filled)]
+        for own_boxes, own_scores in zip(boxes, scores, strict=True):
+            if min_score < 0 or not scores.is_cpu:
+                yield own_boxes, own_scores
+            else:
+                is_live = np.zeros(len(own_boxes), bool)
+                is_live[np.flatnonzero(own_scores.numpy() > min_score) // scores.shape[2]] = True
+                yield torch.from_numpy(own_boxes.numpy()[is_live]), torch.from_numpy(own_scores.numpy()[is_live])
 
     def _already_suppressed(self, images: Tensor, min_score: float) -> Candidates:
         """The file's boxes, as candidates. The caller's own NMS can then only be stricter."""

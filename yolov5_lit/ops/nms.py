@@ -101,13 +101,13 @@ class NMS:
         The cost is quadratic, but a box's fate depends only on better ones. So once the best few candidates yield
         `max_boxes`, the result is exactly that of the whole list.
         """
-        count = 4 * self.max_boxes
+        count = 3 * self.max_boxes
         while True:
             best = _best(candidates, min(count, self.max_candidates))
             kept = self._survivors(best, best.labels * (not self.agnostic))
             if len(kept) >= self.max_boxes or count >= min(len(candidates), self.max_candidates):
                 return best[kept[: self.max_boxes]]
-            count *= 4
+            count = int(count * min(1.2 * (self.max_boxes / len(kept)) ** 1.5, 8)) + 1  # later ones survive less often
 
     def _merged(self, kept: Detections, candidates: Detections) -> Detections:
         """Moves each kept box to the score-weighted mean of the candidates that overlap it."""
