@@ -9,7 +9,11 @@ from yolov5_lit.inference.predictor import Predictor as _Predictor
 
 dependencies = ["torch", "torchvision", "cv2", "safetensors", "msgspec", "platformdirs", "psutil", "noto_cjk_sans_otc"]
 
-custom = _Predictor
+
+def custom(path: str, **settings: object) -> _Predictor:
+    return _Predictor(path, **settings)
+
+
 globals().update(
     {f"yolov5{size}{kind}": _partial(_Predictor, f"yolov5{size}{kind}.pt") for size in "nsmlx" for kind in ("", "6")}
 )

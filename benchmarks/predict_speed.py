@@ -6,6 +6,7 @@ The official yolov5n at 640 pixels, each program with its defaults. Python calls
 """
 
 import argparse
+import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ import torch
 from benchmarks.measure import ours, ratio_row, update_results
 from benchmarks.peers import Peers, call_ours
 from benchmarks.photos import write_large_photo, write_video
-from yolov5_lit import hardware
+from yolov5_lit import hardware, load_weights
 
 EXPORTS = {"ONNX": ["format=onnx"], "OpenVINO": ["format=openvino"], "OpenVINO INT8": ["format=openvino", "int8=true"]}
 FRAMES = 300
@@ -44,6 +45,7 @@ def reference_files(peers: Peers, official: Path) -> dict[str, Path]:
     onnx, folder = official.with_suffix(".onnx"), official.with_name("yolov5n_openvino_model")
     peers.run("yolov5", "export", "--weights", official, "--include", "[onnx]", "--opset", 18)
     peers.run("ovc", onnx, "--output_model", folder / "yolov5n.xml")
+    (folder / "yolov5n.yaml").write_text(json.dumps({"stride": 32, "names": load_weights(official).names}))
     return {"PyTorch": official, "ONNX": onnx, "OpenVINO": folder}
 
 

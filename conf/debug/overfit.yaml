@@ -11,7 +11,10 @@ hyp:
   warmup_min_batches: 10
   warmup_bias_lr: 0
   batch_norm_momentum: 0.1
+  multi_scale: false
   mosaic: 0
+  degrees: 0
+  shear: 0
   translate: 0
   scale: 0
   hsv_h: 0

@@ -84,3 +84,10 @@ def test_a_faulty_list_is_one_message_and_nothing_in_it_is_run(old, new, message
     Path("mine.yaml").write_text(YOLOV5.replace(old, new))
     assert cli("train", "model=mine.yaml") == 2
     assert message in capsys.readouterr().err and not Path("ran").exists()
+
+
+def test_a_number_of_anchors_has_them_fitted_and_an_empty_file_is_no_model(capsys):
+    Path("mine.yaml").write_text(yaml.safe_dump(yaml.safe_load(YOLOV5) | {"anchors": 3}))
+    assert compose("model=mine.yaml", "hyp=fast").hyp.autoanchor == "always"
+    Path("mine.yaml").write_text("")
+    assert cli("train", "model=mine.yaml") == 2 and "must hold settings" in capsys.readouterr().err

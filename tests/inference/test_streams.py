@@ -15,6 +15,8 @@ from tests.helpers import cli, command, read_json
 from tests.inference.conftest import ODD_NAMES
 from tests.inference.servers import RATE, Mjpeg, Rtsp, serving
 from yolov5_lit import NMS, Predictor
+from yolov5_lit.data.readers import open_dataset
+from yolov5_lit.errors import UserError
 from yolov5_lit.streams.sources import find_sources
 from yolov5_lit.streams.video import Video, VideoFile
 
@@ -147,6 +149,16 @@ def test_stopping_a_stream_leaves_whole_files_without_its_password(weights, hand
 )
 def test_no_part_of_a_url_that_may_hold_a_password_is_shown(url):
     assert "secret" not in find_sources(url)[0].label
+
+
+def test_drawn_images_are_taken_neither_for_photos_nor_for_a_dataset(weights, photos):
+    shutil.copy(photos[0], "a.jpg")
+    assert cli("predict", f"weights={weights}", "source=.", *EVERYTHING) == 0
+    assert [[str(each.name) for each in find_sources(source)] for source in (".", "**/*.jpg", "out/*.jpg")] == [
+        ["a.jpg"]
+    ] * 3
+    with pytest.raises(UserError, match="has drawn on its images"):
+        open_dataset(Path("out"))
 
 
 def test_a_video_and_its_extracted_frames_stay_apart(photos):

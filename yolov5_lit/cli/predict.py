@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from yolov5_lit.cli.printing import print_config
 from yolov5_lit.config.composing import compose_config
-from yolov5_lit.config.overrides import Override, as_list
+from yolov5_lit.config.overrides import Override, as_list, take
 from yolov5_lit.config.prediction import PredictConfig
 from yolov5_lit.errors import UserError
 from yolov5_lit.inference.predictor import Predictor
@@ -23,6 +23,8 @@ def show(overrides: Sequence[Override]) -> None:
 
 
 def run(overrides: Sequence[Override]) -> None:
+    if isinstance(take(overrides, "source")[0].get("source"), list):
+        raise UserError("source is one file, folder, glob, camera or stream, not a list.")
     config = compose_config("predict", PredictConfig, overrides)
     if not config.weights or not config.source:
         raise UserError("predict needs weights= and source=. See yolov5-lit predict --help.")

@@ -4,6 +4,7 @@ import os
 import sys
 import zlib
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, ListConfig, OmegaConf
@@ -71,15 +72,22 @@ def _register(group: str, file: Path, name: str) -> str:
         node = OmegaConf.load(file)
     except (OmegaConfBaseException, YAMLError, UnicodeDecodeError, OSError) as error:
         raise UserError(f"{file}: {' '.join(str(error).split())}") from error
-    if not isinstance(node, DictConfig):
+    if not isinstance(node, DictConfig) or (group == "model" and not node):
         raise UserError(f"{file} must hold settings as `key: value` lines.")
     if group == "data" and "train" in node:
         raise UserError(f"{file} describes a dataset. Give it as data.path={file}.")
-    if group == "model" and isinstance(node.get("backbone"), ListConfig):
-        try:
-            node = OmegaConf.create(from_yolov5_form(file.stem, OmegaConf.to_container(node)))  # type: ignore[arg-type]
-        except UserError as error:
-            raise UserError(f"{file}: {error}") from error
     is_whole = group in _WHOLE_CONFIG_GROUPS or b"@package _global_" in file.read_bytes()
+    if group == "model" and isinstance(node.get("backbone"), ListConfig):
+        node, is_whole = _of_layer_list(file, OmegaConf.to_container(node)), True
     ConfigStore.instance().store(f"{name}.yaml", node, group=group, package="_global_" if is_whole else group)
     return name
+
+
+def _of_layer_list(file: Path, layout: Any) -> DictConfig:
+    try:
+        settings = {"model": from_yolov5_form(file.stem, layout)}
+    except UserError as error:
+        raise UserError(f"{file}: {error}") from error
+    if not isinstance(layout.get("anchors"), list):  # only their number is given
+        settings["hyp"] = {"autoanchor": "always"}
+    return OmegaConf.create(settings)

@@ -52,7 +52,7 @@ def compose_training(overrides: Sequence[Override]) -> TrainConfig:
         if path := getattr(config.data, key):
             setattr(config.data, key, str(Path(path).expanduser().resolve()))
     if config.hyp.teacher:
-        config.hyp.teacher = str(locate_weights(config.hyp.teacher).resolve())
+        config.hyp.teacher = str(locate_weights(config.hyp.teacher, "hyp.teacher").resolve())
     image_size = config.model.image_size
     if config.weights:
         config.weights = str(locate_weights(config.weights).resolve())

@@ -160,8 +160,8 @@ def class_indices(wanted: Sequence[str | int], names: Sequence[str], owner: str)
     def index(item: str | int) -> int:
         if str(item) in names:
             return names.index(str(item))
-        if isinstance(item, int) and 0 <= item < len(names):
-            return item
+        if isinstance(item, int | np.integer) and 0 <= item < len(names):
+            return int(item)
         raise UserError(f"{owner} has no class '{item}'.{did_you_mean(str(item), names)}")
 
-    return list(dict.fromkeys(map(index, [wanted] if isinstance(wanted, str | int) else wanted)))
+    return list(dict.fromkeys(map(index, [wanted] if isinstance(wanted, str | int | np.integer) else wanted)))

@@ -16,6 +16,7 @@ from yolov5_lit.errors import UserError
 # Also of formats that cannot be read, so that such an image is refused and not overlooked.
 _SUFFIXES = "jpg jpeg jpe jfif mpo png bmp tif tiff webp gif avif ppm pgm jp2 heic heif jxl dng dcm"
 IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+DRAWN_MARK = ".drawn"  # a file in a folder that `predict` has put pictures in, which are no input
 MAX_PIXELS = 160_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "PPM", "JPEG2000")
 _TURN_UPRIGHT = {  # by EXIF orientation

@@ -26,7 +26,9 @@ class TreeClasses:
         nodes = read_tree(Path(tree).expanduser())
         self.parents = nodes.parents
         self.labels = (
-            read_map(Path(tree_map).expanduser(), len(names), len(self.parents)) if tree_map else nodes.nodes_of(names)
+            read_map(Path(tree_map).expanduser(), len(names), len(self.parents))
+            if tree_map
+            else nodes.nodes_of(names, "data.path (which data.tree_map can map)")
         )
         if len(set(self.labels)) < len(self.labels):
             raise UserError("Two of the dataset's classes are one node of the tree.")
@@ -34,7 +36,13 @@ class TreeClasses:
         self.class_images: Split | None = None
         if class_images:
             dataset = open_dataset(Path(class_images), class_folders=True, hold_out=False)
-            self.class_images = dataset.split("train").relabelled(np.array(nodes.nodes_of(dataset.names)))
+            self.class_images = dataset.split("train").relabelled(
+                np.array(nodes.nodes_of(dataset.names, "data.class_images"))
+            )
+
+    def __str__(self) -> str:
+        unboxed = f", and {len(self.class_images):,} images have a class but no box" if self.class_images else ""
+        return f"The model's classes are a tree of {len(self.names):,} nodes{unboxed}."
 
 
 @dataclass

@@ -108,7 +108,7 @@ class ExportedNetwork(Network):
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
         with torch.autocast(self.device.type, enabled=False):
             if self.description.nms:
-                return self._already_suppressed(images, min_score)
+                return self._already_suppressed(images)
             parts = images.split(self.description.batch_size or images_at_a_time())
             found = [each for part in parts for each in self._live_rows(part, min_score, skipped_level)]
         return Candidates(*(pad_sequence(list(values), batch_first=True) for values in zip(*found, strict=True)))
@@ -131,13 +131,24 @@ class ExportedNetwork(Network):
                 is_live[np.flatnonzero(own_scores.numpy() > min_score) // scores.shape[2]] = True
                 yield torch.from_numpy(own_boxes.numpy()[is_live]), torch.from_numpy(own_scores.numpy()[is_live])
 
-    def _already_suppressed(self, images: Tensor, min_score: float) -> Candidates:
+    def detect(
+        self, images: Tensor, placements: Tensor, nms: NMS, classes: list[int] | None = None
+    ) -> list[Detections]:
+        inner = self.description.nms
+        if inner and nms != inner and not self._warned:
+            self._warned = True
+            log.warning(
+                "This file has an NMS inside, with min_score=%g, iou=%g and one class for a box. Other nms.* settings "
+                "can only remove more boxes.",
+                inner.min_score,
+                inner.iou,
+            )
+        return super().detect(images, placements, nms, classes)
+
+    def _already_suppressed(self, images: Tensor) -> Candidates:
         """The file's boxes, as candidates. The caller's own NMS can then only be stricter."""
         nms = self.description.nms
         assert nms is not None
-        if 0 <= min_score < nms.min_score and not self._warned:
-            self._warned = True
-            log.warning("The NMS inside this file drops scores under %g, whatever nms.min_score is.", nms.min_score)
         padded = Candidates(*(torch.zeros(len(images), nms.max_boxes, width) for width in (4, len(self.names))))
         for index, image in enumerate(images):
             boxes, scores, labels = map(torch.as_tensor, self._run(image[None]))

@@ -30,6 +30,9 @@ class Predictor:
     `weights` is a weights file, an exported file, or a list of them for an ensemble.
     """
 
+    # So that setting something else, such as the reference's `conf`, fails and is not ignored.
+    __slots__ = ("batch_size", "classes", "device", "image_size", "letterbox", "names", "network", "nms", "precision")
+
     def __init__(
         self,
         weights: WeightsFiles,
@@ -44,9 +47,13 @@ class Predictor:
         tta: bool = False,
     ) -> None:
         require_range("the batch size", batch_size, 1)
-        for value, kind in ((image_size, int), (nms, NMS), (letterbox, Letterbox)):
+        for name, value, kind in (
+            ("image_size", image_size, int),
+            ("nms", nms, NMS),
+            ("letterbox", letterbox, Letterbox),
+        ):
             if value is not None and not isinstance(value, kind):
-                raise UserError(f"Predictor takes a {kind.__name__}, or None, where it was given {value!r}.")
+                raise UserError(f"Predictor's {name} must be of type {kind.__name__}, or None, not {value!r}.")
         self.network = network = open_network(weights, device, precision, tta, trust)
         self.names, self.device, self.precision = network.names, network.device, network.precision
         self.image_size, self.letterbox = network.sizing(image_size, letterbox or Letterbox())

@@ -86,6 +86,9 @@ class Result:
 class Results(list[Result]):
     """A list, in the order of the images."""
 
+    def __getitem__(self, index: Any) -> Any:
+        return Results(super().__getitem__(index)) if isinstance(index, slice) else super().__getitem__(index)
+
     def to_json(self) -> str:
         images = [str(each.source) if isinstance(each.source, Path) else index for index, each in enumerate(self)]
         entries = [{"image": image, "objects": each.records()} for image, each in zip(images, self, strict=True)]

@@ -62,6 +62,17 @@ class Detector(nn.Module):
         """Of each class, if they form a tree."""
         return getattr(self.readout, "parents", None)
 
+    def layout(self) -> dict[str, object]:
+        """What two models must share for their predictions to be comparable one by one."""
+        anchors = 0 if self.anchors is None else self.anchors.shape[1]
+        return {
+            "classes": self.names,
+            "strides": self.strides,
+            "largest stride": self.stride,
+            "anchors a cell": anchors,
+            "fixed size": self.fixed_size,
+        }
+
     def predicting_parameters(self) -> dict[str, int | None]:
         """Those of the head's last layers, with its `predictors` value for each. All, if the head does not say."""
         predictors = getattr(self.head, "predictors", None)

@@ -215,6 +215,11 @@ def from_yolov5_form(name: str, layout: Mapping[str, Any]) -> dict[str, Any]:
         require_range("A layer list's anchors", anchors, 1, 100)
         sides = [[round(16 * 3 ** (level + step / anchors)) for step in range(anchors)] for level in range(levels)]
         anchors = [[side for side in row for _ in range(2)] for row in sides]
+    if not isinstance(anchors, list) or len(anchors) != levels:
+        raise UserError(f"`anchors` must be a number, or a row for each of the {levels} inputs of {kind}.")
+    for key in ("depth_multiple", "width_multiple"):
+        if not isinstance(layout.get(key, 1), int | float):
+            raise UserError(f"`{key}` must be a number.")
     settings = {"name": name, "layers": layers, "anchors": anchors, "head": HEADS[kind]}
     settings |= {"depth": layout.get("depth_multiple", 1.0), "width": layout.get("width_multiple", 1.0)}
     if kind == "IAuxDetect":

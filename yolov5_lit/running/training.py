@@ -117,8 +117,12 @@ class Training:
         building.log_data(config, data)
         parameters = count_parameters(self.module.detector)
         log.info("Model: %s, %s parameters, at %d pixels", config.model.name, f"{parameters:,}", data.image_size)
+        if "batch_size" in config.choices:
+            log.info("data.batch_size=auto is %d.", data.batch_size)
         if self.kept:
             log.info("From %s: %s", Path(config.weights or "").name, self.kept)
+        for remark in self._remarks():
+            log.warning("  %s", remark)
         processes = f"{trainer.world_size} processes on " if trainer.world_size > 1 else ""
         log.info("Device: %s%s, precision %s", processes, hardware.describe(device), trainer.precision)
 
@@ -131,6 +135,20 @@ class Training:
         if data.dataset.held_out:
             held_out = data.dataset.split("val")
             write_text(run.path / "val_images.txt", "".join(f"{held_out.path(i)}\n" for i in range(len(held_out))))
+
+    def _remarks(self) -> list[str]:
+        """On settings that are allowed, since a study's variants share them, but that do nothing in this run."""
+        model, hyp = self.config.model, self.config.hyp
+        accumulates = round((hyp.nominal_batch_size or 0) / self.data.batch_size) > 1
+        remarks = {
+            "hyp.teacher is not used without ablation=distillation.": hyp.teacher and not hyp.distillation,
+            "With a step after every batch, cross mini-batch normalisation is BatchNorm but for rounding.": (
+                target_of(model.norm) == "cross_mini_batch" and not accumulates
+            ),
+            "Without data.tree the weights' tree of classes is dropped.": "parents" in model.readout
+            and not self.data.tree,
+        }
+        return [remark for remark, applies in remarks.items() if applies]
 
     def _draw_predictions(self, run: RunFolder) -> list[Result]:
         split, device = self.data.scored_split, str(self.trainer.strategy.root_device)

@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from yolov5_lit.data.images import DRAWN_MARK
 from yolov5_lit.errors import require_choice
 from yolov5_lit.files import spreadsheet_text, write_text
 from yolov5_lit.inference.result import COLUMNS, Result, row
@@ -66,6 +67,8 @@ class Outputs(ExitStack):
         self._crops = "crops"
         while self._crops in {source.name.parts[0] for source in sources}:  # drawn images would go there too
             self._crops += "_"
+        if "drawn" in kinds or "crops" in kinds:
+            (folder / DRAWN_MARK).touch()
         if "yolo" in kinds:
             write_text(folder / "classes.txt", "".join(f"{' '.join(name.split())}\n" for name in names))
         if "json" in kinds:

@@ -79,7 +79,9 @@ class Pipeline:
         # A live frame that waited for others, or for its turn, would be an old one.
         size = 1 if video.is_live else self.predictor.batch_size
         frames = (read() for _ in count()) if video.is_live else _ahead(repeat(read), size, threads=1)
-        log.info("%s: %.4g frames a second%s", source.label, video.rate, "; Ctrl-C ends it" * video.is_live)
+        log.info(
+            "%s: %s", source.label, "live; Ctrl-C ends it" if video.is_live else f"{video.rate:.4g} frames a second"
+        )
         told_at, taken = time.monotonic(), 0
         with closing(video), closing(frames):
             for batch in _batches(filter(None, takewhile(bool, frames)), size):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from yolov5_lit.data.images import IMAGE_SUFFIXES
+from yolov5_lit.data.images import DRAWN_MARK, IMAGE_SUFFIXES
 from yolov5_lit.errors import UserError
 
 _SUFFIXES = "mp4 m4v mov avi mkv webm mpg mpeg ts mts wmv flv ogv 3gp"
@@ -43,7 +43,11 @@ def find_sources(source: str) -> list[Source]:
         return _named([path])
     pattern = f"{glob.escape(str(path))}/**/*" if path.is_dir() else str(path)
     matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
-    if files := [file for file in matches if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and file.is_file()]:
+    files = [file for file in matches if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and file.is_file()]
+    # Earlier results are left out, unless the source itself points into them.
+    folders = {folder for file in files for folder in file.parents} - {path, *path.parents}
+    results = {folder for folder in folders if (folder / DRAWN_MARK).exists()}
+    if files := [file for file in files if results.isdisjoint(file.parents)]:
         return _named(files)
     raise UserError(f"source: no image or video {'in' if path.is_dir() else 'at'} {source}.")
 

@@ -117,6 +117,7 @@ class DetectionDataModule(LightningDataModule):
         self.tree = TreeClasses(self.names, tree, tree_map, class_images) if tree and not model_names else None
         self.model_labels = self.tree.labels if self.tree else self.model_labels
         self.model_names = self.tree.names if self.tree else tuple(model_names or self.names)
+        self.notes += [str(self.tree)] if self.tree else []
         self.class_weights = np.ones(len(self.names))
         self._sampler: TrainingSampler | None = None
 

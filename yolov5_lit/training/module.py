@@ -84,20 +84,10 @@ class DetectionModule(LightningModule):
         if not self.optimisation.distillation:
             return None
         teacher = teacher or load_weights(self.optimisation.teacher or "").detector()
-        layouts = {
-            (
-                each.names,
-                tuple(each.strides),
-                each.stride,
-                each.fixed_size,
-                None if each.anchors is None else each.anchors.shape,
-            )
-            for each in (teacher, self.detector)
-        }
-        if len(layouts) > 1:
-            raise UserError(
-                "hyp.teacher must have this model's classes, levels and number of anchors. Train it on this data."
-            )
+        theirs, ours = (each.layout() for each in (teacher, self.detector))
+        for what in ours:
+            if theirs[what] != ours[what]:
+                raise UserError(f"hyp.teacher must have this model's {what}: {ours[what]}, not {theirs[what]}.")
         return teacher.folded()
 
     @property

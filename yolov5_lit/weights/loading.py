@@ -54,7 +54,7 @@ def _read(path: Path) -> Weights:
     return import_official(path, content)
 
 
-def locate_weights(name: str | Path) -> Path:
+def locate_weights(name: str | Path, key: str = "weights") -> Path:
     if not isinstance(name, str | Path):
         raise UserError("Only predict and val take a list of weights.")
     path = Path(name).expanduser()
@@ -66,8 +66,8 @@ def locate_weights(name: str | Path) -> Path:
             _download(f"{os.environ.get('YOLOV5_LIT_WEIGHTS_URL', RELEASE_URL).rstrip('/')}/{name}", cached)
         return cached
     if path.is_dir():
-        raise UserError(f"weights: {path} is a folder. A run's weights are in {path / 'best.safetensors'}.")
-    raise UserError(f"weights: no file {name}, and it is not an official name such as yolov5s.pt.")
+        raise UserError(f"{key}: {path} is a folder. A run's weights are in {path / 'best.safetensors'}.")
+    raise UserError(f"{key}: no file {name}, and it is not an official name such as yolov5s.pt.")
 
 
 def _download(url: str, path: Path) -> None:

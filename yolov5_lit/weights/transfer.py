@@ -51,8 +51,9 @@ def transfer(weights: Weights, detector: Detector, trust: Collection[str] = ()) 
     share = sum(body.get(name, 0) for name in kept) / sum(body.values())
     if share < 0.1:
         raise UserError(
-            f"The weights are of {weights.spec.name}, and almost none fit {detector.spec.name}. "
-            "Leave out model= to take the model from the file."
+            f"The weights are of {weights.spec.name}, and almost none fit {detector.spec.name}. They were made with "
+            f"model.width={weights.spec.width} model.depth={weights.spec.depth}. "
+            "A detector's weights need no model=: it is taken from the file."
         )
     layers = sorted({".".join(name.split(".")[:3]) for name in wanted if name not in kept})
     kept_text = (

@@ -2,6 +2,7 @@
 
 import os
 
+from yolov5_lit.data.images import DRAWN_MARK
 from yolov5_lit.data.readers.disk import Disk, Listing, stem, suffix
 from yolov5_lit.data.readers.locating import split_named
 from yolov5_lit.data.readers.report import Report
@@ -20,6 +21,8 @@ def detect_layout(disk: Disk, report: Report, location: str, prefer_voc: bool) -
             raise UserError(f"{location}: give the dataset's folder (unpacked), its data.yaml or a COCO JSON.")
         return _LAYOUT_OF_FILE[suffix(location)], location
 
+    if os.path.exists(os.path.join(location, DRAWN_MARK)):
+        raise UserError(f"{location}: predict has drawn on its images. Put its labels with the original images.")
     root = _unwrapped(disk, location)
     tree = list(disk.walk(root))
     stems = {stem(name) for folder in tree for name in folder.images}
@@ -45,7 +48,8 @@ def detect_layout(disk: Disk, report: Report, location: str, prefer_voc: bool) -
         raise UserError(f"{root}: holds no images, no data.yaml and no COCO JSON.")
     raise UserError(
         f"{root}: holds images but no labels: no .txt or .xml file is named after an image, and there is no COCO "
-        "JSON. Give the folder that holds both the images and their labels."
+        "JSON. Give the folder that holds both the images and their labels. "
+        "For a classifier's folders, add data.class_folders=true."
     )
 
 

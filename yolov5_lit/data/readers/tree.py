@@ -16,13 +16,13 @@ class ClassTree(NamedTuple):
     names: list[str]
     parents: list[int]
 
-    def nodes_of(self, classes: Sequence[str]) -> list[int]:
+    def nodes_of(self, classes: Sequence[str], source: str) -> list[int]:
         """By identifier, or else by a name that only one node has."""
         by_name = {name: node for node, name in enumerate(self.names)}
         nodes, uses = by_name | {name: node for node, name in enumerate(self.identifiers)}, Counter(self.names)
         for name in classes:
             if name not in nodes:
-                raise UserError(f"The tree has no class '{name}'.{did_you_mean(name, nodes)}")
+                raise UserError(f"The tree lacks '{name}', a class of {source}.{did_you_mean(name, nodes)}")
             if uses[name] > 1 and self.identifiers[nodes[name]] != name:
                 raise UserError(
                     f"The tree has {uses[name]} classes called '{name}'. Use an identifier, or data.tree_map."
