@@ -16,15 +16,17 @@ from yolov5_lit import Predictor, export_model, hardware, load_weights, train
 from yolov5_lit.models.cost import count_gflops, count_parameters, median_milliseconds
 
 MODELS = "yolov1_fast yolov2_tiny yolo9000 yolov3_tiny yolov4_tiny yolov4_csp yolov5n yolox_nano yolov7_tiny"
-OVERFIT = ["debug=overfit", "data.most_images=4", "data.image_size=128", "trainer.max_epochs=200", "hyp.lr0=0.001"]
-OVERFIT += ["trainer.check_val_every_n_epoch=50"]
+OVERFIT = ["debug=overfit", "data.most_images=4", "data.image_size=128", "trainer.max_epochs=200", "hyp.lr0=0.002"]
+OVERFIT += ["trainer.check_val_every_n_epoch=50", "hyp.ema_decay=0", "hyp.schedule=cosine"]
 BUDGET = ["hyp=fast", "data.image_size=320", "trainer.max_epochs=6", "hyp.autoanchor=auto"]
 
 
 def overfit(model: str, data: Path, folder: Path) -> dict[str, Any]:
     """On four of the generated images."""
     run = train(f"model={model}", *OVERFIT, f"output_dir={folder}")
-    return {"map50": max(row.get("val/map50", 0) for row in run.read_history())}
+    history = run.read_history()
+    unmatched = history[-1]["train/unmatched_targets"]  # those for which the model has no free prediction
+    return {"map50": max(row.get("val/map50", 0) for row in history), "unmatched_targets": unmatched}
 
 
 def compare(model: str, data: Path, folder: Path) -> dict[str, Any]:

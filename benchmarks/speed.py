@@ -42,15 +42,15 @@ FEWEST_EPOCHS = dict(zip(BASELINES, [6, 13, 2, 5, 5], strict=True))  # where the
 
 
 class Benchmark:
-    def __init__(self, peers: Path, data: Path, repeats: int, scratch: Path) -> None:
+    def __init__(self, peers: Path, data: Path, repeats: int, large_repeats: int, scratch: Path) -> None:
         self.peers, self.data, self.repeats, self.scratch = Peers(peers, scratch), data, range(repeats), scratch
-        self.official = data / "weights/yolov5n.pt"
+        self.large_repeats, self.official = large_repeats, data / "weights/yolov5n.pt"
         self.peer_runs: dict[tuple[str, str, int], list[Measurement]] = defaultdict(list)
 
     def published(self) -> Rows:
         for (data, model, size), epochs in SHORT_RUNS.items():
             runs: dict[str, list[Measurement]] = {"peer": [], "auto": [], "32-true": []}
-            for repeat in self.repeats:
+            for repeat in self.repeats if size == 320 else range(self.large_repeats):
                 runs["peer"].append(self.peer_run(data, model, size))
                 for precision in ("auto", "32-true"):
                     settings = "hyp=scratch_low", f"trainer.precision={precision}", f"seed={repeat}"
@@ -164,9 +164,12 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--only", default="help,loader,val,published,fast,long")
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--large-repeats", type=int, default=1, help="for yolov5s at 640")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(options.peers.resolve(), options.data.resolve(), options.repeats, Path(scratch))
+        benchmark = Benchmark(
+            options.peers.resolve(), options.data.resolve(), options.repeats, options.large_repeats, Path(scratch)
+        )
         for part in options.only.split(","):
             update_results(list(getattr(benchmark, part)()), "speed", hardware.describe(torch.device("cpu")))
 

@@ -22,6 +22,8 @@ hyp:
   hsv_v: 0
   fliplr: 0
   albumentations: []
+letterbox:
+  minimal: false  # where they lay in training
 score:
   patience: null
 trainer:

@@ -23,6 +23,7 @@ from yolov5_lit.weights.format import save_weights
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_PLOTS = 120
+_WORK_FOR_EACH_SAVE = 20  # in times its duration
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -59,7 +60,7 @@ class RunRecorder(Checkpoint):
         vars(self).update(state_dict)
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._plotted_at = time.monotonic()
+        self._plotted_at = self._next_save_at = time.monotonic()
         if trainer.is_global_zero:
             schedule = module.schedule
             effective = {
@@ -96,14 +97,21 @@ class RunRecorder(Checkpoint):
         self.history.append(row)
         self.seconds.append(time.monotonic() - self._started_at)
 
-        trainer.save_checkpoint(self.run.checkpoint, weights_only=False)
-        self._write_results(trainer, module)
+        started = time.monotonic()
+        if merit is not None or trainer.should_stop or trainer.strategy.broadcast(self._is_due(trainer, started)):
+            trainer.save_checkpoint(self.run.checkpoint, weights_only=False)
+            self._write_results(trainer, module)
+            self._next_save_at = started + _WORK_FOR_EACH_SAVE * (time.monotonic() - started)
         losses = "  ".join(f"{name} {row[f'train/{name}_loss']:.4f}" for name in module.losses.sums)
         scores = f"  AP {row['val/map']:.3f}  AP50 {row['val/map50']:.3f}" if merit is not None else ""
         scores += f"  accuracy {row['val/accuracy']:.3f}" if "val/accuracy" in row else ""
         last = (trainer.max_epochs or 1) - 1  # counted from 0, as in `metrics.csv` and the plots
         log.info("epoch %d/%d  %s%s  %.1f s", row["epoch"], last, losses, scores, self.seconds[-1])
         self._stop_if_out_of_patience(trainer)
+
+    def _is_due(self, trainer: Trainer, now: float) -> bool:
+        """For an epoch that was not scored. A large model on a few images would spend its time on saving."""
+        return now >= self._next_save_at or trainer.current_epoch + 1 == trainer.max_epochs
 
     def finish(self, module: Any) -> None:
         """After `fit`, which starts nothing if the run was killed just after its last checkpoint."""
