@@ -3,14 +3,14 @@
     python -m benchmarks.speed --peers PEERS [--only published,long,fast,loader,val,help] [--repeats 2]
 
 Trainings are whole commands, with start-up, validation, checkpoints and our plots, each from empty caches.
-A peer's long run is its short run, plus its median epoch for each further one. Its AP is from `BASELINES`.
+A peer's long run is its short run, plus its quickest epoch for each further one: its NMS makes early epochs slow.
+Its AP is from `BASELINES`.
 """
 
 import argparse
 import json
 import statistics
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,20 +38,19 @@ BASELINES = {
 SHORT_RUNS = {("bccd", "yolov5n", 320): 6, ("aquarium", "yolov5n", 320): 4, ("bccd", "yolov5s", 640): 2}  # epochs
 SEEDS = (2, 3, 4)  # hyp=fast was tuned with 0 and 1
 ESTIMATED = "the peer's time is estimated from its short runs, and its AP is a stored one"
-FEWEST_EPOCHS = dict(zip(BASELINES, [6, 13, 2, 5, 5], strict=True))  # where the search for hyp=fast's epochs starts
+FEWEST_EPOCHS = dict(zip(BASELINES, [6, 12, 2, 5, 5], strict=True))  # where the search for hyp=fast's epochs starts
 
 
 class Benchmark:
     def __init__(self, peers: Path, data: Path, repeats: int, large_repeats: int, scratch: Path) -> None:
         self.peers, self.data, self.repeats, self.scratch = Peers(peers, scratch), data, range(repeats), scratch
         self.large_repeats, self.official = large_repeats, data / "weights/yolov5n.pt"
-        self.peer_runs: dict[tuple[str, str, int], list[Measurement]] = defaultdict(list)
 
     def published(self) -> Rows:
         for (data, model, size), epochs in SHORT_RUNS.items():
             runs: dict[str, list[Measurement]] = {"peer": [], "auto": [], "32-true": []}
             for repeat in self.repeats if size == 320 else range(self.large_repeats):
-                runs["peer"].append(self.peer_run(data, model, size))
+                runs["peer"].append(self.peer_run(data, model, size, epochs))
                 for precision in ("auto", "32-true"):
                     settings = "hyp=scratch_low", f"trainer.precision={precision}", f"seed={repeat}"
                     runs[precision].append(self.train(data, model, size, epochs, *settings)[0])
@@ -73,9 +72,11 @@ class Benchmark:
             work = f"train: yolov5n at 320 on {data}, {epochs} epochs"
             yield ratio_row(work, [run.seconds], [other], "s", our_map=ap, peer_map=peer_ap, note=ESTIMATED)
 
-    def fast(self) -> Rows:
+    def fast(self, only: str = "") -> Rows:
         """The fewest epochs, from `FEWEST_EPOCHS` up, at which the median of three seeds has the peer's AP."""
         for (data, start), (peer_epochs, peer_ap) in BASELINES.items():
+            if only and only != f"{data}:{start}":
+                continue
             own_start, other = start if start.endswith(".pt") else "yolov5n", self.peer_seconds(data, start)
             for epochs in range(FEWEST_EPOCHS[data, start], peer_epochs):
                 runs = [self.train(data, own_start, 320, epochs, "hyp=fast", f"seed={seed}") for seed in SEEDS]
@@ -141,28 +142,24 @@ class Benchmark:
             run = ours(Path(folder), "train", *words, "trainer.accelerator=cpu", "output_dir=run")
             return run, json.loads(Path(folder, "run/metrics.json").read_text())["map"]
 
-    def peer_run(self, data: str, start: str, size: int) -> Measurement:
+    def peer_run(self, data: str, start: str, size: int, epochs: int = 3) -> Measurement:
         train = self.peers.train_ultralytics if start == "yolo26n" else self.peers.train_reference
         weights: Any = self.official if start.endswith(".pt") else start
-        run = train(self.data / data, weights, size, SHORT_RUNS.get((data, start, size), 3))
+        run = train(self.data / data, weights, size, epochs)
         print(data, start, size, run.seconds, run.epoch_ends, flush=True)
-        self.peer_runs[data, start, size].append(run)
         return run
 
     def peer_seconds(self, data: str, start: str) -> float:
-        """From the short runs of this command, or one that is made now."""
-        runs = self.peer_runs[data, start, 320] or [self.peer_run(data, start, 320)]
-        epochs = BASELINES[data, start][0]
-        return statistics.median(
-            run.seconds + np.median(np.diff(run.epoch_ends)) * (epochs - len(run.epoch_ends)) for run in runs
-        )
+        """From a short run that is made now, since a machine's speed drifts."""
+        run = self.peer_run(data, start, 320)
+        return run.seconds + np.diff(run.epoch_ends).min() * (BASELINES[data, start][0] - len(run.epoch_ends))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peers", type=Path, required=True, help="the peers' environment; see benchmarks/peers.py")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--only", default="help,loader,val,published,fast,long")
+    parser.add_argument("--only", default="help,loader,val,published,fast,long", help="or such as fast:bccd:yolov5n")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--large-repeats", type=int, default=1, help="for yolov5s at 640")
     options = parser.parse_args()
@@ -171,7 +168,9 @@ def main() -> None:
             options.peers.resolve(), options.data.resolve(), options.repeats, options.large_repeats, Path(scratch)
         )
         for part in options.only.split(","):
-            update_results(list(getattr(benchmark, part)()), "speed", hardware.describe(torch.device("cpu")))
+            name, *which = part.split(":", 1)
+            for row in getattr(benchmark, name)(*which):
+                update_results([row], "speed", hardware.describe(torch.device("cpu")))
 
 
 if __name__ == "__main__":

@@ -50,6 +50,8 @@ def test_an_exported_file_finds_what_pytorch_finds(oddly_named, photos, tmp_path
         for found, expected in zip(exported(photos), original(photos), strict=True):
             assert found.names == expected.names
             np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+    exported.nms = NMS.for_prediction(min_score=1)
+    assert [len(result) for result in exported(photos[:3])] == [0] * 3
     shapes = read_json(tmp_path / "export.json")["check"]["shapes"]
     assert len(shapes) == (1 if exported.network.is_fixed else 2)
     assert str(Path(__file__).parents[2]).encode() not in file.read_bytes() or file.suffix == ".torchscript"

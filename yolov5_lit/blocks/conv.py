@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 ModuleFactory = Callable[..., nn.Module]
 
-silu = partial(nn.SiLU, inplace=True)
+silu = nn.SiLU  # not in place: its gradient needs its input, which PyTorch would first have to copy
 
 
 def batch_norm(channels: int, eps: float = 1e-3, momentum: float = 0.03) -> nn.BatchNorm2d:
