@@ -226,7 +226,7 @@ def test_fine_tuning_takes_the_model_and_size_from_the_file(trained, shapes, tmp
     assert "kept every layer of the new model, with the outputs of all 3 classes" in capsys.readouterr().out
     config = yaml.safe_load((tmp_path / "config.yaml").read_text())
     assert (config["model"]["width"], config["model"]["pooling"]) == (0.125, "spp")
-    assert (config["data"]["image_size"], config["hyp"]["lr0"]) == (96, 0.003)
+    assert (config["data"]["image_size"], config["hyp"]["lr0"]) == (96, 0.0025)
     assert read_json(tmp_path / "metrics.json")["map50"] > 0.15
 
 

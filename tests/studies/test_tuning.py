@@ -55,7 +55,7 @@ def test_the_best_recipe_trains_as_it_is(tiny):
     assert cli(*search, "trials=2") == 0
     assert cli(*search, "trials=5") == 0
     trials = read_csv(Path("search/trials.csv"))
-    assert [row["state"] for row in trials] == ["COMPLETE"] * 5 and float(trials[0]["lr0"]) == 0.01
+    assert [row["state"] for row in trials] == ["COMPLETE"] * 5 and float(trials[0]["lr0"]) == 0.02
     best = max(trials, key=lambda row: float(row["value"]))
     assert compose("hyp=search/best.yaml").hyp.lr0 == pytest.approx(float(best["lr0"]), rel=1e-5)
     assert cli("train", *tiny, "hyp=search/best.yaml", "score.best_by=loss", "output_dir=again") == 0

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from lightning import Trainer
 
-from yolov5_lit.config.schema import ScoredConfig, TrainConfig
+from yolov5_lit.config.schema import ScoredConfig, TrainConfig, ValConfig
 from yolov5_lit.errors import UserError
 from yolov5_lit.evaluation.coco import densest_image
 from yolov5_lit.models.build import build_detector
@@ -77,6 +77,7 @@ def protocol(config: ScoredConfig, data: DetectionDataModule, trainer: Trainer) 
         "precision": trainer.precision,
         "letterbox": asdict(data.letterbox),
         "nms": asdict(config.nms),
+        "tta": isinstance(config, ValConfig) and config.tta,
         "max_detections": config.score.max_detections,
     }
 

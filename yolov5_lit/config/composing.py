@@ -150,7 +150,7 @@ def _keys(schema: type[Common]) -> list[str]:
 def _nearest(key: str, keys: Collection[str]) -> str:
     """The nearest spelling, also of a right name in the wrong place, such as `lr0` for `hyp.lr0`."""
     keys = sorted({*keys, *(["trainer.max_epochs", "trainer.devices", "trainer.precision"] * ("trainer" in keys))})
-    by_ending = {each.rpartition(".")[2]: each for each in keys}
+    by_ending = {each.rpartition(".")[2]: each for each in keys if each != "model.image_size"}  # users mean data's
     endings = difflib.get_close_matches(
         _ALIASES.get(ending := key.rpartition(".")[2], ending), by_ending, n=1, cutoff=0.7
     )

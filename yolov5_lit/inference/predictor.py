@@ -15,8 +15,10 @@ from yolov5_lit.data.images import to_rgb
 from yolov5_lit.errors import UserError, require_range
 from yolov5_lit.hardware import usable_cores
 from yolov5_lit.inference.inputs import FittedImage, ImageInput, fit
+from yolov5_lit.inference.networks import TorchNetwork
 from yolov5_lit.inference.opening import WeightsFiles, open_network
 from yolov5_lit.inference.result import Result, Results
+from yolov5_lit.models.detector import Detector
 from yolov5_lit.ops.letterbox import Letterbox
 from yolov5_lit.ops.nms import NMS
 
@@ -60,6 +62,13 @@ class Predictor:
         self.batch_size, self.nms = batch_size, nms or NMS.for_prediction()
         self.classes = class_indices(classes, self.names, "The model") if classes is not None else None
         require_range("The number of classes to look for", len(self.names if self.classes is None else self.classes), 1)
+
+    @property
+    def detector(self) -> Detector:
+        """The folded PyTorch model, to look into."""
+        if not isinstance(self.network, TorchNetwork):
+            raise UserError("Only a Predictor on one PyTorch weights file, without tta, has a detector.")
+        return self.network.detector
 
     @overload
     def __call__(self, images: ImageInput) -> Result: ...

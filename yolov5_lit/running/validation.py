@@ -56,10 +56,7 @@ class Validation:
         if config.classes is not None:
             self.data.score_only(class_indices(config.classes, network.names, "The model"))
         self.data.suit(network.stride)
-        self.protocol = building.protocol(config, self.data, trainer) | {
-            "precision": network.precision,
-            "tta": config.tta,
-        }
+        self.protocol = building.protocol(config, self.data, trainer) | {"precision": network.precision}
         self.module = Scorer(network, self.data, config.nms, config.score.max_detections)
 
     def require_one_process(self, caller: str) -> None:
