@@ -16,7 +16,7 @@ from yolov5_lit import Predictor, export_model, hardware, load_weights, train
 from yolov5_lit.models.cost import count_gflops, count_parameters, median_milliseconds
 
 MODELS = "yolov1_fast yolov2_tiny yolo9000 yolov3_tiny yolov4_tiny yolov4_csp yolov5n yolox_nano yolov7_tiny"
-OVERFIT = ["debug=overfit", "data.most_images=4", "data.image_size=128", "trainer.max_epochs=200", "hyp.lr0=0.002"]
+OVERFIT = ["debug=overfit", "data.most_images=4", "data.image_size=128", "trainer.max_epochs=150", "hyp.lr0=0.002"]
 OVERFIT += ["trainer.check_val_every_n_epoch=50", "hyp.ema_decay=0", "hyp.schedule=cosine"]
 BUDGET = ["hyp=fast", "data.image_size=256", "trainer.max_epochs=4", "hyp.autoanchor=auto"]
 

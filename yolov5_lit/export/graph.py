@@ -73,7 +73,9 @@ class Runner(NamedTuple):
     """What a format's `read` gives."""
 
     description: Description
-    run: Callable[[Tensor], Iterable[Any]]  # from [B, 3, H, W] uint8 to the graph's outputs, as arrays or tensors
+    # From [B, 3, H, W] uint8 to the graph's outputs, as arrays or tensors. In place of the scores it may give the
+    # [B, N, 5 + C] logits of a sigmoid readout.
+    run: Callable[[Tensor], Iterable[Any]]
     precision: str = "32-true"
 
 

@@ -14,16 +14,28 @@ from yolov5_lit.export import onnx_file
 from yolov5_lit.export.description import KEY, Description
 from yolov5_lit.export.graph import Job, Runner, images_at_a_time
 from yolov5_lit.hardware import usable_cores
+from yolov5_lit.ops.readouts import SigmoidReadout
 
 _CACHED_MEGABYTES = 1500
+_LOGITS = "logits"
 
 
 def write(job: Job, path: Path) -> None:
     model = openvino.convert_model(io.BytesIO(onnx_file.convert(job).SerializeToString()))
     if job.calibration is not None:
         model = _quantised(model, [image.numpy() for image in job.calibration])
+    if type(job.graph.detector.readout) is SigmoidReadout:
+        _name_logits(model, 5 + len(job.description.names))
     model.set_rt_info(job.description.text(), KEY)
     openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def _name_logits(model: openvino.Model, width: int) -> None:
+    """The head's joined levels. Reading those, we need not compute the scores of rows that hold nothing."""
+    for node in model.get_ordered_ops():
+        shape = node.get_output_partial_shape(0)
+        if node.get_type_name() == "Concat" and len(shape) == 3 and shape[2] == openvino.Dimension(width):
+            node.output(0).get_tensor().add_names({_LOGITS})
 
 
 def _quantised(model: openvino.Model, images: list[np.ndarray]) -> openvino.Model:
@@ -48,6 +60,8 @@ def read(path: Path, precision: str) -> Runner:
     core = openvino.Core()
     model = core.read_model(path)
     description = Description.parse(path, model.get_rt_info(KEY).astype(str) if model.has_rt_info(KEY) else None)
+    for logits in [each for node in model.get_ordered_ops() for each in node.outputs() if _LOGITS in each.names][:1]:
+        model = openvino.Model([model.get_results()[0].input_value(0), logits], model.get_parameters())
     is_bf16 = precision == "bf16-mixed"
     megabytes = path.with_suffix(".bin").stat().st_size // 2**20
 

@@ -22,6 +22,7 @@ from yolov5_lit.models.acceleration import accelerated
 from yolov5_lit.models.detector import Detector, check_image_size
 from yolov5_lit.ops.letterbox import Letterbox
 from yolov5_lit.ops.nms import NMS, detect
+from yolov5_lit.ops.readouts import SigmoidReadout
 from yolov5_lit.ops.tree import WordTree
 from yolov5_lit.structures import Candidates, Detections
 
@@ -120,16 +121,19 @@ class ExportedNetwork(Network):
         missing = (self.description.batch_size or len(images)) - len(images)
         outputs = self._run(functional.pad(images, (0, 0) * 3 + (0, missing)) if missing else images)
         boxes, scores = (torch.as_tensor(values)[: len(images)] for values in outputs)
+        are_logits, is_allowed = scores.shape[2] > len(self.names), np.ones(scores.shape[1], bool)
         if skipped_level is not None:
             cells = np.array([images.shape[2] * images.shape[3] // stride**2 for stride in self.strides])
-            scores.split((cells * scores.shape[1] // cells.sum()).tolist(), dim=1)[skipped_level].zero_()
+            np.split(is_allowed, (cells * len(is_allowed) // cells.sum()).cumsum()[:-1])[skipped_level][:] = False
         for own_boxes, own_scores in zip(boxes, scores, strict=True):
-            if min_score < 0 or not scores.is_cpu:
-                yield own_boxes, own_scores
-            else:
-                is_live = np.zeros(len(own_boxes), bool)
+            is_live = is_allowed
+            if min_score >= 0 and are_logits:
+                is_live = own_scores[:, 4].sigmoid().numpy() > min_score
+            elif min_score >= 0 and scores.is_cpu:
+                is_live = np.zeros_like(is_allowed)
                 is_live[np.flatnonzero(own_scores.numpy() > min_score) // scores.shape[2]] = True
-                yield torch.from_numpy(own_boxes.numpy()[is_live]), torch.from_numpy(own_scores.numpy()[is_live])
+            rows = torch.from_numpy(np.flatnonzero(is_live & is_allowed))
+            yield own_boxes[rows], SigmoidReadout().scores(own_scores[rows]) if are_logits else own_scores[rows]
 
     def detect(
         self, images: Tensor, placements: Tensor, nms: NMS, classes: list[int] | None = None
