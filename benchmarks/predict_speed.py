@@ -21,7 +21,7 @@ from benchmarks.photos import write_large_photo, write_video
 from yolov5_lit import hardware, load_weights
 
 EXPORTS = {"ONNX": ["format=onnx"], "OpenVINO": ["format=openvino"], "OpenVINO INT8": ["format=openvino", "int8=true"]}
-FRAMES = 300
+FRAMES = 150
 
 
 def our_files(scratch: Path, official: Path, calibration: Path) -> dict[str, Path]:

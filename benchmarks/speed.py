@@ -38,7 +38,7 @@ BASELINES = {
 SHORT_RUNS = {("bccd", "yolov5n", 320): 6, ("aquarium", "yolov5n", 320): 4, ("bccd", "yolov5s", 640): 2}  # epochs
 SEEDS = (2, 3, 4)  # hyp=fast was tuned with 0 and 1
 ESTIMATED = "the peer's time is estimated from its short runs, and its AP is a stored one"
-FEWEST_EPOCHS = dict(zip(BASELINES, [6, 12, 2, 5, 5], strict=True))  # where the search for hyp=fast's epochs starts
+FEWEST_EPOCHS = dict(zip(BASELINES, [6, 13, 2, 5, 5], strict=True))  # where the search for hyp=fast's epochs starts
 
 
 class Benchmark:

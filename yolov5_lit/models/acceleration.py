@@ -38,12 +38,23 @@ class PackedConv(nn.Module):
     def __init__(self, conv: nn.Conv2d, activation: nn.Module) -> None:
         super().__init__()
         self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-        usual_input = [1, conv.in_channels, 40, 40]
-        self.weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight.data, *self.geometry, usual_input)
+        self.weight = conv.weight.data
+        self._for_shape: dict[torch.Size, Tensor] = {}
+        self._for_order: dict[bytes, Tensor] = {}
         self.bias = None if conv.bias is None else conv.bias.data
         slope = [activation.negative_slope] if isinstance(activation, nn.LeakyReLU) else []
         self.ending = _FUSABLE.get(type(activation), "none"), slope, ""
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.weight.dtype, memory_format=torch.channels_last)
-        return torch.ops.mkldnn._convolution_pointwise(x, self.weight, self.bias, *self.geometry, *self.ending)
+        return torch.ops.mkldnn._convolution_pointwise(
+            x, self._packed(x.shape), self.bias, *self.geometry, *self.ending
+        )
+
+    def _packed(self, shape: torch.Size) -> Tensor:
+        """The order depends on the input's shape, and the wrong one is several times slower. Most shapes share one."""
+        if shape not in self._for_shape:
+            packed = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self.geometry, list(shape))
+            order = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self._for_shape[shape] = self._for_order.setdefault(order, packed)
+        return self._for_shape[shape]
