@@ -94,6 +94,7 @@ def test_a_run_that_broke_before_its_first_checkpoint_starts_again_from_any_fold
         ),
     ],
 )
+@pytest.mark.exhaustive
 def test_real_kills(tiny, tmp_path, processes):
     settings = [*tiny, *PENDING, *processes]
     seconds = kill_and_resume.unbroken(settings, tmp_path / "whole")

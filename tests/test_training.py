@@ -294,6 +294,7 @@ def test_aquarium_trains_as_it_lies_and_no_byte_of_it_changes(shared, tiny, tmp_
     assert {file: file.read_bytes() for file in copy.rglob("*") if file.is_file()} == before
 
 
+@pytest.mark.exhaustive
 def test_bccd_scores_the_same_in_all_three_layouts(shared, tmp_path):
     from benchmarks.convert import write_coco, write_yolo
     from yolov5_lit.data.readers import open_dataset

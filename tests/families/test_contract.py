@@ -47,7 +47,7 @@ PUBLISHED = {
 DEPLOYED = {"yolov7_tiny": 6_219_709, "yolov7": 36_905_341, "yolov7_x": 71_311_741, "yolov7_w6": 70_394_300}
 MODELS = sorted(file.stem for file in (CONF / "model").glob("*.yaml"))
 # One of each kind of loss and head runs in every test run, and the rest in the exhaustive one.
-QUICK = "yolov1_fast yolov2 yolo9000 yolov3_tiny yolov4_tiny yolov4_csp yolov5n yolox_nano yolov7_w6"
+QUICK = "yolov1_fast yolo9000 yolov3_tiny yolov4_tiny yolov5n yolox_nano yolov7_w6"
 
 
 def narrow(name):

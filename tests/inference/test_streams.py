@@ -123,6 +123,7 @@ def test_a_live_video_repeats_frames_for_the_dropped_ones(tmp_path):
 
 
 @pytest.mark.parametrize(("handler", "stop"), [(Mjpeg, signal.SIGINT), (Rtsp, signal.SIGTERM)])
+@pytest.mark.exhaustive
 def test_stopping_a_stream_leaves_whole_files_without_its_password(weights, handler, stop):
     with serving(handler) as server:
         source = server.url.replace("//", "//user:secret@") + "?token=secret"
