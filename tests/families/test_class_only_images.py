@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 
-from tests.helpers import cli, read_csv
+from tests.helpers import cli, read_csv, read_json
 from yolov5_lit import NMS, Predictor, build_detector, compose, load_weights
 from yolov5_lit.data.readers import open_dataset
 from yolov5_lit.data.readers.tree import read_tree
@@ -70,12 +70,28 @@ def test_a_detector_starts_from_a_backbone_that_was_pretrained_in_two_stages(mod
     assert len(backbone) > 30 and all(torch.equal(state[name], pretrained[name]) for name in backbone)
 
 
-def test_yolo9000_names_a_class_of_which_it_never_saw_a_box():
-    random = np.random.default_rng(0)
+def write_boxes(random):
     for number in range(120):
         x1, y1, x2, y2 = draw(random, ["red", "green"][number % 2], f"boxes/{number}.png")[1] / 64
         Path(f"boxes/{number}.txt").write_text(f"{number % 2} {(x1 + x2) / 2} {(y1 + y2) / 2} {x2 - x1} {y2 - y1}\n")
     Path("boxes/classes.txt").write_text("red\ngreen\n")
+
+
+@pytest.mark.exhaustive
+def test_training_scores_a_tree_of_classes_as_val_does():
+    write_boxes(np.random.default_rng(0))
+    Path("flat.tree").write_text("red -1\ngreen -1\n")
+    shared = ["data.path=boxes", "nms.multi_label=false"]
+    settings = ["model=yolo9000", *SMALL, "hyp.autoanchor=always", "data.tree=flat.tree", "trainer.max_epochs=3"]
+    assert cli("train", *settings, *shared, "output_dir=run") == 0
+    assert cli("val", "weights=run/best.safetensors", *shared, "output_dir=val") == 0
+    in_training, afterwards = (read_json(Path(folder, "metrics.json"))["map"] for folder in ("run", "val"))
+    assert in_training == pytest.approx(afterwards, abs=1e-6) and in_training > 0
+
+
+def test_yolo9000_names_a_class_of_which_it_never_saw_a_box():
+    random = np.random.default_rng(0)
+    write_boxes(random)
     write_class_folders("classes", COLOURS, 20)
     Path("colours.tree").write_text("warm -1\ncold -1\nred 0\ngreen 1\nblue 1\n")
     joint = ["data.tree=colours.tree", "data.class_images=classes", "data.class_image_ratio=0.5", "hyp.mosaic=0"]

@@ -118,6 +118,17 @@ def test_a_mistake_is_one_message(weights, words, message, tmp_path, monkeypatch
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
+@slow
+def test_an_nms_inside_a_file_is_pointed_out_however_the_file_is_used(weights, photos, tmp_path, capsys):
+    skip_without("onnx")
+    file = export_model(f"weights={weights}", "format=onnx", "with_nms=true", f"output_dir={tmp_path}")
+    for files, tta in [(file, False), (file, True), ([weights, file], False)]:
+        predictor = Predictor(files, tta=tta, nms=NMS.for_prediction(iou=0.9))
+        predictor(photos[0])
+        predictor(photos[1])
+        assert capsys.readouterr().out.count("has an NMS inside") == 1
+
+
 @pytest.mark.parametrize("name", ["model.onnx", "model.xml", "model.torchscript", "model.pt2"])
 def test_a_damaged_file_is_one_message(name, tmp_path):
     (tmp_path / name).write_text("not a model")

@@ -6,7 +6,7 @@ from torch.nn import functional
 from yolov5_lit.blocks.conv import ModuleFactory
 from yolov5_lit.blocks.csp import Bottleneck
 from yolov5_lit.blocks.joining import concatenate
-from yolov5_lit.blocks.pooling import max_pool
+from yolov5_lit.blocks.pooling import pools_in_a_row
 
 
 class Signed(nn.Module):
@@ -49,9 +49,7 @@ class Pyramid(nn.Module):
         self.widest_first = widest_first
 
     def forward(self, x: Tensor) -> Tensor:
-        maps = [x]
-        for _ in range(3):
-            maps.append(max_pool(maps[-1], 5))
+        maps = pools_in_a_row(x, (5, 5, 5))
         return concatenate(maps[::-1] if self.widest_first else maps)
 
 

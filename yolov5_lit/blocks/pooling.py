@@ -13,6 +13,14 @@ def max_pool(x: Tensor, size: int) -> Tensor:
     return functional.max_pool2d(x, size, stride=1, padding=size // 2)
 
 
+def pools_in_a_row(x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    """`x`, its maximum, the maximum of that, and so on."""
+    maps = [x]
+    for size in sizes:
+        maps.append(max_pool(maps[-1], size))
+    return maps
+
+
 class SPP(nn.Module):
     def __init__(
         self, in_channels: int, out_channels: int, conv: ModuleFactory = ConvBlock, sizes: Sequence[int] = (5, 9, 13)
@@ -36,7 +44,4 @@ class SPPF(SPP):
         super().__init__(in_channels, out_channels, conv, sizes=(size, size, size))
 
     def pyramid(self, x: Tensor) -> list[Tensor]:
-        maps = [x]
-        for size in self.sizes:
-            maps.append(max_pool(maps[-1], size))
-        return maps
+        return pools_in_a_row(x, self.sizes)

@@ -60,8 +60,8 @@ def read(path: Path, precision: str) -> Runner:
     core = openvino.Core()
     model = core.read_model(path)
     description = Description.parse(path, model.get_rt_info(KEY).astype(str) if model.has_rt_info(KEY) else None)
-    for logits in [each for node in model.get_ordered_ops() for each in node.outputs() if _LOGITS in each.names][:1]:
-        model = openvino.Model([model.get_results()[0].input_value(0), logits], model.get_parameters())
+    if logits := [each for node in model.get_ordered_ops() for each in node.outputs() if _LOGITS in each.names]:
+        model = openvino.Model([model.get_results()[0].input_value(0), logits[0]], model.get_parameters())
     is_bf16 = precision == "bf16-mixed"
     megabytes = path.with_suffix(".bin").stat().st_size // 2**20
 

@@ -38,6 +38,8 @@ class Network(ABC):
     parents: tuple[int, ...] | None  # of each class, if they form a tree
     device: torch.device
     precision: str
+    inner_nms: NMS | None = None  # of an exported file that has one
+    _warned = False
 
     @abstractmethod
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
@@ -46,8 +48,21 @@ class Network(ABC):
     def detect(
         self, images: Tensor, placements: Tensor, nms: NMS, classes: list[int] | None = None
     ) -> list[Detections]:
+        if self.inner_nms and nms != self.inner_nms and not self._warned:
+            self._warned = True
+            log.warning(
+                "This file has an NMS inside, with min_score=%g, iou=%g and one class for a box. Other nms.* settings "
+                "can only remove more boxes.",
+                self.inner_nms.min_score,
+                self.inner_nms.iou,
+            )
+        return self.suppress(self(images.to(self.device), nms.min_score), placements, nms, classes)
+
+    def suppress(
+        self, candidates: Candidates, placements: Tensor, nms: NMS, classes: list[int] | None
+    ) -> list[Detections]:
         """As `ops.nms.detect`. Where a box has one class, `classes` drops the boxes of others, and relabels none."""
-        boxes, scores = self(images.to(self.device), nms.min_score)
+        boxes, scores = candidates
         is_filtered = classes is not None and len(classes) < len(self.names)
         if not nms.multi_label and self.parents and not is_filtered:
             scores = self._tree.walk(scores)
@@ -104,7 +119,7 @@ class ExportedNetwork(Network):
         self.names, self.strides, self.parents = stored.names, stored.strides, stored.parents
         self.stride, self.image_size, self.is_fixed = stored.stride, stored.image_size, not stored.dynamic
         self.device = torch.device("cuda" if kind.name == "tensorrt" else "cpu")
-        self._warned = False
+        self.inner_nms = stored.nms
 
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
         with torch.autocast(self.device.type, enabled=False):
@@ -134,20 +149,6 @@ class ExportedNetwork(Network):
                 is_live[np.flatnonzero(own_scores.numpy() > min_score) // scores.shape[2]] = True
             rows = torch.from_numpy(np.flatnonzero(is_live & is_allowed))
             yield own_boxes[rows], SigmoidReadout().scores(own_scores[rows]) if are_logits else own_scores[rows]
-
-    def detect(
-        self, images: Tensor, placements: Tensor, nms: NMS, classes: list[int] | None = None
-    ) -> list[Detections]:
-        inner = self.description.nms
-        if inner and nms != inner and not self._warned:
-            self._warned = True
-            log.warning(
-                "This file has an NMS inside, with min_score=%g, iou=%g and one class for a box. Other nms.* settings "
-                "can only remove more boxes.",
-                inner.min_score,
-                inner.iou,
-            )
-        return super().detect(images, placements, nms, classes)
 
     def _already_suppressed(self, images: Tensor) -> Candidates:
         """The file's boxes, as candidates. The caller's own NMS can then only be stricter."""

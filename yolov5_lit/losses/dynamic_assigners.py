@@ -9,7 +9,7 @@ from yolov5_lit.errors import require_choice, require_range
 from yolov5_lit.losses.assigners import AnchorAssigner, rows_of
 from yolov5_lit.ops.boxes import centres, sizes
 from yolov5_lit.ops.coders import BoxCoder
-from yolov5_lit.ops.iou import iou
+from yolov5_lit.ops.iou import EPSILON, iou
 from yolov5_lit.ops.readouts import SoftmaxReadout
 from yolov5_lit.structures import DenseOutput, Matches, Targets
 
@@ -43,7 +43,8 @@ class ResponsibleAssigner:
         best = torch.where(overlap.amax(dim=1) > 0, overlap.argmax(dim=1), distance.argmin(dim=1))
 
         target, place = torch.arange(len(cell), device=cell.device), targets.image * grid.stop + cell
-        is_large = (sizes(targets.boxes)[:, 0] >= 0.005 * width) & (sizes(targets.boxes)[:, 1] >= 0.005 * height)
+        widths, heights = sizes(targets.boxes).unbind(1)
+        is_large = (widths >= 0.005 * width) & (heights >= 0.005 * height)
         first = target.new_full((len(output.logits) * grid.stop,), len(cell))
         first = first.scatter_reduce(0, place, torch.where(is_large, target, len(cell)), "amin")
         return Matches(slots[target, best], target, torch.zeros_like(target), (first[place] == target).float())
@@ -142,7 +143,7 @@ def overlaps_with_own_image(boxes: Tensor, targets: Targets) -> Tensor:
     x1, y1, x2, y2 = (side[targets.image] for side in boxes.unbind(2))
     left, top, right, bottom = targets.boxes[..., None].unbind(1)
     shared = (x2.minimum(right) - x1.maximum(left)).clamp_(min=0) * (y2.minimum(bottom) - y1.maximum(top)).clamp_(min=0)
-    return shared / ((x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - shared + 1e-7)
+    return shared / ((x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - shared + EPSILON)
 
 
 @dataclass(frozen=True)

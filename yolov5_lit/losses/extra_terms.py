@@ -21,9 +21,9 @@ class PriorTerm(nn.Module):
         self.gain, self.images, self.progress = gain, images, Progress()
 
     def forward(self, loss: ComputeLoss, output: DenseOutput, targets: Targets, matches: Matches) -> Tensor:
-        raw = output.logits[..., :4].float().flatten(0, 1)
         if not self.training or self.progress.images >= self.images:
-            return raw.new_zeros(())
+            return matches.weight.new_zeros(())
+        raw = output.logits[..., :4].float().flatten(0, 1)
         is_free = raw.new_zeros(len(raw)).index_add(0, rows_of(matches, output, targets), matches.weight) == 0
         error = ((raw[:, :2].sigmoid() - 0.5).square() + raw[:, 2:].square()).sum(dim=1) / 2
         return self.gain * (error * is_free).sum() / len(output.logits)

@@ -23,9 +23,20 @@ def count_parameters(model: nn.Module) -> int:
 
 def count_gflops(model: nn.Module, image_size: int) -> float:
     """Twice the multiply-adds of convolutions and matrix products for one square image, in billions."""
+    return _counted(model, image_size).get_total_flops() / 1e9
+
+
+def _counted(model: nn.Module, image_size: int) -> FlopCounterMode:
     with FlopCounterMode(display=False) as counter:
         copy.deepcopy(model).eval().to("meta")(torch.empty(1, 3, image_size, image_size, device="meta"))
-    return counter.get_total_flops() / 1e9
+    return counter
+
+
+def _now(device: torch.device) -> float:
+    """The time at which the device has done all that it was given."""
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+    return time.perf_counter()
 
 
 def median_milliseconds(work: Callable[[], object], device: torch.device, repeats: int = 20) -> float:
@@ -34,9 +45,7 @@ def median_milliseconds(work: Callable[[], object], device: torch.device, repeat
     for _ in range(3 + repeats):
         start = time.perf_counter()
         work()
-        if device.type != "cpu":
-            torch.accelerator.synchronize(device)
-        times.append(time.perf_counter() - start)
+        times.append(_now(device) - start)
     return 1000 * statistics.median(times[3:])
 
 
@@ -51,22 +60,16 @@ class LayerCost(NamedTuple):
 
 def layer_costs(detector: Detector, image_size: int, device: torch.device, precision: str) -> list[LayerCost]:
     """In the order that they run. Time is the median in the form that `Predictor` runs, on one square image."""
-    with FlopCounterMode(display=False) as counter:
-        copy.deepcopy(detector).eval().to("meta")(torch.empty(1, 3, image_size, image_size, device="meta"))
+    counter = _counted(detector, image_size)
     flops = {name.partition(".")[2]: sum(counts.values()) for name, counts in counter.get_flop_counts().items()}
     quick = accelerated(detector, device, precision)
     started, shapes, times = {}, {}, defaultdict(list)
 
-    def now() -> float:
-        if device.type != "cpu":
-            torch.accelerator.synchronize(device)
-        return time.perf_counter()
-
     def start(name: str, *_: object) -> None:
-        started[name] = now()
+        started[name] = _now(device)
 
     def stop(name: str, module: nn.Module, inputs: object, output: Any) -> None:
-        times[name].append(1000 * (now() - started[name]))
+        times[name].append(1000 * (_now(device) - started[name]))
         shapes[name] = list((output if isinstance(output, Tensor) else output[0]).shape[1:])
 
     for name, layer in _layers(quick):

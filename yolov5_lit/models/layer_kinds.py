@@ -16,6 +16,7 @@ from yolov5_lit.blocks.conv import ModuleFactory
 from yolov5_lit.blocks.joining import concatenate
 from yolov5_lit.blocks.stems import Focus
 from yolov5_lit.errors import require_range
+from yolov5_lit.models.spec import widened
 
 MAX_CHANNELS = 8192
 
@@ -39,7 +40,7 @@ class Row:
 
     def scaled(self, channels: int) -> int:
         require_range("the number of channels", channels * self.width, 0.01, MAX_CHANNELS)
-        return math.ceil(channels * self.width / 8) * 8
+        return widened(channels, self.width)
 
 
 class Layer(NamedTuple):

@@ -11,6 +11,7 @@ from torch.nn import functional
 from yolov5_lit.blocks.conv import ModuleFactory
 from yolov5_lit.blocks.joining import concatenate
 from yolov5_lit.errors import require_choice
+from yolov5_lit.models.heads import level_name
 from yolov5_lit.structures import FeatureSpec
 
 
@@ -48,7 +49,7 @@ class PAN(nn.Module):
         require_choice("model.neck.fusion", fusion, ["concat", "add"])
         add = fusion == "add"
         # Layers are named after their level, so a layer keeps its name when a level is added.
-        self.levels = [f"p{feature.stride.bit_length() - 1}" for feature in inputs]
+        self.levels = [level_name(feature.stride) for feature in inputs]
         self.reduce, self.top_down, self.down, self.bottom_up = (nn.ModuleDict() for _ in range(4))
         top_down_widths = [*channels[:-1], inputs[-1].channels]
         for fine in range(len(inputs) - 1):

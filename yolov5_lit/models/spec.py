@@ -88,7 +88,12 @@ class ModelSpec:
                 )
 
     def scaled_channels(self) -> list[int]:
-        return [math.ceil(channels * self.width / 8) * 8 for channels in self.channels]
+        return [widened(channels, self.width) for channels in self.channels]
 
     def scaled_repeats(self, repeats: int) -> int:
         return max(round(repeats * self.depth), 1)
+
+
+def widened(channels: int, width: float) -> int:
+    """Rounded up to a multiple of eight, which suits the hardware."""
+    return math.ceil(channels * width / 8) * 8

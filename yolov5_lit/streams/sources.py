@@ -13,6 +13,7 @@ from yolov5_lit.errors import UserError
 
 _SUFFIXES = "mp4 m4v mov avi mkv webm mpg mpeg ts mts wmv flv ogv 3gp"
 VIDEO_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+_KNOWN_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "http", "https")
 
 
@@ -43,7 +44,7 @@ def find_sources(source: str) -> list[Source]:
         return _named([path])
     pattern = f"{glob.escape(str(path))}/**/*" if path.is_dir() else str(path)
     matches = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207
-    files = [file for file in matches if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and file.is_file()]
+    files = [file for file in matches if file.suffix.lower() in _KNOWN_SUFFIXES and file.is_file()]
     # Earlier results are left out, unless the source itself points into them.
     folders = {folder for file in files for folder in file.parents} - {path, *path.parents}
     results = {folder for folder in folders if (folder / DRAWN_MARK).exists()}

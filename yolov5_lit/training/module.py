@@ -16,11 +16,11 @@ from torch import Tensor, distributed, nn
 from yolov5_lit.data.anchors import box_sizes, choose_anchors
 from yolov5_lit.errors import RunFailedError, UserError
 from yolov5_lit.evaluation.coco import CocoMetric, Evaluation
+from yolov5_lit.inference.networks import TorchNetwork
 from yolov5_lit.losses.build import build_loss
 from yolov5_lit.losses.settings import LossSettings
-from yolov5_lit.models.acceleration import accelerated
 from yolov5_lit.models.detector import Detector
-from yolov5_lit.ops.nms import NMS, detect
+from yolov5_lit.ops.nms import NMS
 from yolov5_lit.optim.ema import MovingAverage
 from yolov5_lit.optim.freezing import freeze
 from yolov5_lit.optim.optimizers import build_optimizer
@@ -265,17 +265,17 @@ class DetectionModule(LightningModule):
                 distributed.broadcast(buffer, src=0)
         # In a tuple, to keep these out of the checkpoint.
         self._validation = (
-            accelerated(self.average.model, self.device, self.trainer.precision),
+            TorchNetwork(self.average.model, self.data.image_size, self.device, self.trainer.precision),
             CocoMetric(self.data.ground_truth, self.max_detections),
             Totals(),
         )
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         assert batch.placements is not None
-        detector, metric, losses = self._validation
-        output = detector(batch.images)
-        candidates = detector.decode(output, self.nms.min_score)
-        metric.update(detect(candidates, self.nms, batch.placements, self.data.model_labels), batch.indices)
+        network, metric, losses = self._validation
+        output = network.detector(batch.images)
+        candidates = network.detector.decode(output, self.nms.min_score)
+        metric.update(network.suppress(candidates, batch.placements, self.nms, self.data.model_labels), batch.indices)
         if self.loss is not None:
             terms, counts = self.loss(output, batch.targets)
             figures = {f"{name}_loss": term for name, term in terms.items()}
