@@ -13,7 +13,7 @@ from tests.helpers import cli, read_csv, tiny_detector
 from yolov5_lit import Augmentation, DetectionDataModule, DetectionModule, Optimisation, compose, hardware
 from yolov5_lit.errors import UserError
 from yolov5_lit.files import read_yaml
-from yolov5_lit.structures import Targets
+from yolov5_lit.structures import Progress, Targets
 from yolov5_lit.training.compiling import LossStep
 
 
@@ -69,6 +69,22 @@ def test_the_compiled_step_equals_the_eager_one_for_any_number_of_targets(shapes
     for count in (len(batch.targets.labels), 1, 0):
         targets = Targets(*(values[:count] for values in batch.targets))
         torch.testing.assert_close(compiled(batch.images, targets), eager(batch.images, targets), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("changes", [{}, {"dropout": "block", "extra_losses": {"prior": "prior"}}])
+def test_nothing_is_compiled_again_as_targets_and_progress_change(shapes, changes):
+    batch, graphs = module_and_batch(shapes)[1], []
+    module = DetectionModule(tiny_detector(**changes))
+    module.prepare_loss(batch.images.shape[2])
+    step, counts = LossStep(module.detector, module.loss, compile=True, full_batch=4), []
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
+        for number, count in enumerate([len(batch.targets.labels), 3, 1, 0, 2]):
+            step.set_progress(Progress(number / 5, 4 * number))
+            step(batch.images, Targets(*(values[:count].clone() for values in batch.targets)))
+            counts.append(len(graphs))
+    assert counts[0] > 0 and counts == counts[:1] * 5
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,8 @@ class ComputeLoss(nn.Module):
         return result._replace(terms=result.terms | extras)
 
     def terms(self, output: DenseOutput, targets: Targets, matches: Matches) -> LossOutput:
-        if output.logits.is_cpu:  # where there is no device to wait for, padding is only extra work
+        # With no device to wait for and no compiled shapes to keep, padding is only extra work.
+        if output.logits.is_cpu and not torch.compiler.is_compiling():
             matches = matches.without_padding()
         pairs = matches.weight.new_zeros(len(self.strides)).index_add(0, matches.level, matches.weight)
         pair_divisors, objectness_divisors = self._divisors(output, pairs)

@@ -1,5 +1,7 @@
 """Runs the network and the loss, compiled if that is asked for."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,7 +9,7 @@ from torch.nn import functional
 from yolov5_lit.losses.compute_loss import LossOutput
 from yolov5_lit.losses.whole_output import distillation_loss
 from yolov5_lit.models.detector import Detector
-from yolov5_lit.structures import Targets
+from yolov5_lit.structures import Progress, Targets
 
 
 class LossStep:
@@ -25,6 +27,15 @@ class LossStep:
         self.detector, self.loss, self.full_batch = detector, loss, full_batch
         self.teacher, self.distillation = teacher, distillation
         self._compiled = torch.compile(self._eager) if compile else None
+        modules = *detector.modules(), *loss.modules()
+        self._followers: list[Any] = [each for each in modules if isinstance(vars(each).get("progress"), Progress)]
+        if compile:
+            for module in self._followers:  # or each new progress would be compiled anew
+                module.forward = torch.compiler.disable(module.forward)
+
+    def set_progress(self, progress: Progress) -> None:
+        for module in self._followers:
+            module.progress = progress
 
     def _eager(self, images: Tensor, targets: Targets) -> LossOutput:
         output = self.detector(images)

@@ -26,7 +26,7 @@ from yolov5_lit.optim.freezing import freeze
 from yolov5_lit.optim.optimizers import build_optimizer
 from yolov5_lit.optim.schedule import Schedule
 from yolov5_lit.optim.settings import Optimisation
-from yolov5_lit.structures import Batch, DenseOutput, Progress
+from yolov5_lit.structures import Batch, DenseOutput
 from yolov5_lit.training.altering import rescaled, with_objects_hidden
 from yolov5_lit.training.compiling import LossStep
 from yolov5_lit.training.datamodule import DetectionDataModule
@@ -159,9 +159,6 @@ class DetectionModule(LightningModule):
         self._loss_step = LossStep(
             self.detector, self.loss, self.wants_compiling, own_share, teacher, self.optimisation.distillation
         )
-        self._followers: list[Any] = [
-            module for module in self.modules() if isinstance(vars(module).get("progress"), Progress)
-        ]
 
     def _fit_anchors(self) -> None:
         anchors, averaged, settings = self.detector.anchors, self.average.model.anchors, self.loss_settings
@@ -182,8 +179,7 @@ class DetectionModule(LightningModule):
         number = self.current_epoch * schedule.batches_per_epoch + batch_idx
         schedule.apply(self.trainer.optimizers[0], number)
         will_step = number - self.last_step >= schedule.accumulation(number)
-        for module in self._followers:
-            module.progress = schedule.progress(number)
+        self._loss_step.set_progress(schedule.progress(number))
         batch = self._altered(batch, number)
 
         terms, counts = self._loss_step(batch.images, batch.targets)
