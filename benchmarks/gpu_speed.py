@@ -7,11 +7,13 @@ eager, fp16 autocast, the default memory format, augmentation in workers.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,7 @@ SETTINGS = {
     "default": [],
     "device": DEVICE,
     "device_compiled": [*DEVICE, "compile=true"],
+    "compiled": ["compile=true"],
 }
 
 
@@ -61,52 +64,49 @@ def use_default_memory_format(detector: torch.nn.Module) -> None:
     detector.backbone.register_forward_pre_hook(lambda _, images: images[0].contiguous())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", type=Path)
-    parser.add_argument("--only", nargs="*", default=SETTINGS)
-    parser.add_argument("--images", type=int, default=6400)
-    parser.add_argument("--name", default="gpu_speed", help="of the CSV file")
-    parser.add_argument("settings", nargs="*", help="further words for train")
-    options, rows = parser.parse_args(), []
-    show_messages()
-    hardware.keep_freed_memory()
+def measured(options: argparse.Namespace) -> Iterator[tuple[dict[str, Any], torch.device]]:
     with tempfile.TemporaryDirectory() as scratch:
         data = write_shapes(Path(scratch, "data"), scale=4, train=options.images, val=BATCH)
         common = ["model=yolov5s", "data.image_size=640", f"data.batch_size={BATCH}", "trainer.accelerator=gpu"]
         common += [f"data.path={data}", f"trainer.max_epochs={EPOCHS}"]
+
+        def row(work: str, last_epoch: float, seconds: float) -> dict[str, Any]:
+            return {"work": work, "images_a_second": options.images / last_epoch, "seconds": seconds}
+
         if options.peers:
-            run = Peers(options.peers.resolve(), Path(scratch)).train_reference(
-                data, "yolov5s", 640, EPOCHS, BATCH, "0"
-            )
-            rows.append(
-                {
-                    "work": "reference",
-                    "images_a_second": options.images / np.diff(run.epoch_ends)[-1],
-                    "seconds": run.seconds,
-                }
-            )
+            peers = Peers(options.peers.resolve(), Path(scratch))
+            run = peers.train_reference(data, "yolov5s", 640, EPOCHS, batch_size=BATCH, device="0")
+            yield row("reference", np.diff(run.epoch_ends)[-1], run.seconds), torch.device("cuda")
         for name in options.only:
-            start, busy = time.perf_counter(), Busy()
-            training = Training(
-                compose(*common, *SETTINGS[name], *options.settings, f"output_dir={scratch}/{name}"), callbacks=[busy]
-            )
-            if name == "baseline":
-                use_default_memory_format(training.module.detector)
-            training.run()
-            row = {
-                "work": name,
-                "images_a_second": options.images / training.recorder.seconds[-1],
-                "seconds": time.perf_counter() - start,
-            }
-            rows.append(row | {"percent_busy": np.mean(busy.samples) if busy.samples else None})
-            print(rows[-1], flush=True)
-    if rows[0]["work"] in ("reference", "baseline"):
-        rows = [
-            row | {"ratio": row["images_a_second"] / rows[0]["images_a_second"], "against": rows[0]["work"]}
-            for row in rows
-        ]
-    update_results(rows, options.name, hardware.describe(training.trainer.strategy.root_device))
+            # Each starts from an empty cache, and the user's is left alone.
+            with tempfile.TemporaryDirectory(dir=scratch) as cache:
+                os.environ["YOLOV5_LIT_CACHE"] = cache
+                start, busy = time.perf_counter(), Busy()
+                config = compose(*common, *SETTINGS[name], *options.settings, f"output_dir={scratch}/{name}")
+                training = Training(config, callbacks=[busy])
+                if name == "baseline":
+                    use_default_memory_format(training.module.detector)
+                training.run()
+                result = row(name, training.recorder.seconds[-1], time.perf_counter() - start)
+            result["percent_busy"] = np.mean(busy.samples) if busy.samples else None
+            yield result, training.trainer.strategy.root_device
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peers", type=Path)
+    parser.add_argument("--only", nargs="*", choices=SETTINGS, default=list(SETTINGS)[:4])
+    parser.add_argument("--images", type=int, default=6400)
+    parser.add_argument("--name", default="gpu_speed", help="of the CSV file")
+    parser.add_argument("settings", nargs="*", help="further words for train")
+    options, first = parser.parse_args(), None
+    show_messages()
+    hardware.keep_freed_memory()
+    for row, device in measured(options):  # each is written at once, so that a time limit loses only the last
+        first = first or row
+        if first["work"] in ("reference", "baseline"):
+            row |= {"ratio": row["images_a_second"] / first["images_a_second"], "against": first["work"]}
+        update_results([row], options.name, hardware.describe(device))
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def val(is_ours: bool, data: str, weights: str, plots: str) -> float:
             from yolov5_lit import hardware, validate
 
             hardware.keep_freed_memory()
-            words = f"weights={weights}", f"data.path={data}"
+            words = f"weights={weights}", f"data.path={data}", "trainer.accelerator=cpu"
             return seconds(
                 lambda: validate(*words, *[f"output_dir={tempfile.mkdtemp(dir=folder)}"] * (plots == "true"))
             )

@@ -56,14 +56,21 @@ class Peers:
         return folder / "data.yaml" if folder.exists() else write_yolo(open_dataset(dataset), folder)
 
     def train_reference(
-        self, dataset: Path, start: str | Path, image_size: int, epochs: int, batch_size: int = 16, device: str = "cpu"
+        self,
+        dataset: Path,
+        start: str | Path,
+        image_size: int,
+        epochs: int,
+        output: Path | None = None,
+        **options: object,
     ) -> Measurement:
         """From a model's name or a file, with its plots off. Its default recipe is our `hyp=scratch_low`."""
         weights = ["--weights", start] if isinstance(start, Path) else ["--weights", "", "--cfg", f"{start}.yaml"]
-        output = Path(tempfile.mkdtemp(dir=self.scratch), "run")
+        options = {"batch_size": 16, "device": "cpu", "noplots": True} | options
+        output = output or Path(tempfile.mkdtemp(dir=self.scratch), "run")
         return self.run(
             *("yolov5", "train", "--data", self.copy_of(dataset), *weights, "--imgsz", image_size, "--epochs", epochs),
-            *("--batch_size", batch_size, "--device", device, "--noplots", "True"),
+            *(word for name, value in options.items() for word in (f"--{name}", value)),
             *("--project", output.parent, "--name", output.name),
             history=output / "results.csv",
         )

@@ -3,8 +3,8 @@
     python -m benchmarks.speed --peers PEERS [--only published,long,fast,loader,val,help] [--repeats 2]
 
 Trainings are whole commands, with start-up, validation, checkpoints and our plots, each from empty caches.
-A peer's long run is its short run, plus its quickest epoch for each further one: its NMS makes early epochs slow.
-Its AP is from `BASELINES`.
+A peer's long run from scratch is a short run, plus its quickest epoch for each further one: its NMS makes early epochs
+slow. From COCO weights they stay slow for longer, so those runs are made in full. Its AP is from `BASELINES`.
 """
 
 import argparse
@@ -36,9 +36,11 @@ BASELINES = {
     ("bccd", "yolo26n"): (30, 0.457),
 }
 SHORT_RUNS = {("bccd", "yolov5n", 320): 6, ("aquarium", "yolov5n", 320): 4, ("bccd", "yolov5s", 640): 2}  # epochs
+SHORT_EPOCHS = 3  # of the run from which a long one is estimated
 SEEDS = (2, 3, 4)  # hyp=fast was tuned with 0 and 1
+STORED_AP = "the peer's AP is a stored one"
 ESTIMATED = "the peer's time is estimated from its short runs, and its AP is a stored one"
-FEWEST_EPOCHS = dict(zip(BASELINES, [6, 13, 2, 5, 5], strict=True))  # where the search for hyp=fast's epochs starts
+FEWEST_EPOCHS = dict(zip(BASELINES, [5, 11, 2, 4, 4], strict=True))  # where the search for hyp=fast's epochs starts
 
 
 class Benchmark:
@@ -63,14 +65,15 @@ class Benchmark:
                 own, other = ([getattr(run, figure) for run in runs[each]] for each in (precision, "peer"))
                 yield ratio_row(f"{name}: {work}", own, other, unit)
 
-    def long(self) -> Rows:
-        """Ours once."""
-        for data in ("bccd", "aquarium"):
+    def long(self, only: str = "") -> Rows:
+        """Ours once, against an estimate from before it and one from after it."""
+        for data in [only] if only else ["bccd", "aquarium"]:
             epochs, peer_ap = BASELINES[data, "yolov5n"]
-            other = self.peer_seconds(data, "yolov5n")
+            before = self.peer_seconds(data, "yolov5n")
             run, ap = self.train(data, "yolov5n", 320, epochs, "hyp=scratch_low")
+            other = [before, self.peer_seconds(data, "yolov5n")]
             work = f"train: yolov5n at 320 on {data}, {epochs} epochs"
-            yield ratio_row(work, [run.seconds], [other], "s", our_map=ap, peer_map=peer_ap, note=ESTIMATED)
+            yield ratio_row(work, [run.seconds] * 2, other, "s", our_map=ap, peer_map=peer_ap, note=ESTIMATED)
 
     def fast(self, only: str = "") -> Rows:
         """The fewest epochs, from `FEWEST_EPOCHS` up, at which the median of three seeds has the peer's AP."""
@@ -86,7 +89,8 @@ class Benchmark:
             else:
                 raise SystemExit(f"hyp=fast did not reach the AP of {start} on {data}.")
             work = f"hyp=fast to the AP of {start} after {peer_epochs} epochs on {data}"
-            figures = {"our_map": ap, "peer_map": peer_ap, "our_epochs": epochs, "note": ESTIMATED}
+            figures = {"our_map": ap, "peer_map": peer_ap, "our_epochs": epochs}
+            figures["note"] = STORED_AP if start.endswith(".pt") else ESTIMATED
             yield ratio_row(work, [run.seconds for run, _ in runs], [other] * len(runs), "s", **figures)
 
     def loader(self) -> Rows:
@@ -142,7 +146,7 @@ class Benchmark:
             run = ours(Path(folder), "train", *words, "trainer.accelerator=cpu", "output_dir=run")
             return run, json.loads(Path(folder, "run/metrics.json").read_text())["map"]
 
-    def peer_run(self, data: str, start: str, size: int, epochs: int = 3) -> Measurement:
+    def peer_run(self, data: str, start: str, size: int, epochs: int) -> Measurement:
         train = self.peers.train_ultralytics if start == "yolo26n" else self.peers.train_reference
         weights: Any = self.official if start.endswith(".pt") else start
         run = train(self.data / data, weights, size, epochs)
@@ -150,9 +154,12 @@ class Benchmark:
         return run
 
     def peer_seconds(self, data: str, start: str) -> float:
-        """From a short run that is made now, since a machine's speed drifts."""
-        run = self.peer_run(data, start, 320)
-        return run.seconds + np.diff(run.epoch_ends).min() * (BASELINES[data, start][0] - len(run.epoch_ends))
+        """From a run that is made now, since a machine's speed drifts."""
+        epochs = BASELINES[data, start][0]
+        if start.endswith(".pt"):
+            return self.peer_run(data, start, 320, epochs).seconds
+        run = self.peer_run(data, start, 320, SHORT_EPOCHS)
+        return run.seconds + np.diff(run.epoch_ends).min() * (epochs - SHORT_EPOCHS)
 
 
 def main() -> None:
