@@ -132,8 +132,16 @@ def test_the_automatic_batch_size_follows_the_memory(monkeypatch):
         chosen(1)
 
 
+def test_the_automatic_batch_size_leaves_the_fast_recipe_its_steps(tiny):
+    def chosen(epochs):
+        settings = "hyp=fast", "data.batch_size=auto", "data.most_images=10", f"trainer.max_epochs={epochs}"
+        return compose(*tiny, *settings).data.batch_size
+
+    assert [chosen(epochs) for epochs in (2, 799, 800, 1600, 9000)] == [8, 8, 16, 32, 64]  # 800 x 10 / 16 = 500 steps
+
+
 def test_a_run_stores_the_number_that_auto_stood_for(tiny):
-    assert cli("train", *tiny, "data.batch_size=auto", "output_dir=run") == 0
+    assert cli("train", *tiny, "hyp=scratch", "data.batch_size=auto", "output_dir=run") == 0
     assert read_yaml(Path("run/config.yaml"))["data"]["batch_size"] == 64
     assert cli("train", *tiny, "data.batch_size=many") == 2
     assert cli("ablate", *tiny, "data.batch_size=auto", "variants=[spp]") == 2

@@ -127,10 +127,14 @@ def test_nms_leaves_other_classes_alone_and_takes_an_empty_list(kind):
     assert NMS(kind)(PAIR, torch.zeros(2, 2)).boxes.shape == (0, 4)
 
 
+@pytest.mark.parametrize("equal_scores", [1, 7, 300])
 @given(seeds, st.booleans(), st.booleans(), st.sampled_from([2, 20, 300]), st.sampled_from([0.1, 0.99, 1.0]))
-def test_nms_of_a_batch_in_one_call_equals_that_of_each_image(seed, agnostic, multi_label, max_boxes, min_score):
+def test_nms_of_a_batch_in_one_call_equals_that_of_each_image(
+    equal_scores, seed, agnostic, multi_label, max_boxes, min_score
+):
     boxes = torch.stack([random_boxes(seed + image, 100, spread) for image, spread in enumerate([1, 10, 100])])
-    scores = torch.randperm(900, generator=torch.Generator().manual_seed(seed)).view(3, 100, 3) / 900
+    scores = torch.randperm(900, generator=torch.Generator().manual_seed(seed)).view(3, 100, 3)
+    scores = scores // equal_scores * equal_scores / 900
     nms = NMS(agnostic=agnostic, multi_label=multi_label, max_boxes=max_boxes, min_score=min_score, iou=0.2)
     for together, alone in zip(nms.in_one_call(boxes, scores), map(nms, boxes, scores), strict=True):
         torch.testing.assert_close(vars(together), vars(alone), atol=0, rtol=0)

@@ -175,11 +175,31 @@ def test_what_picks_the_best_epoch_is_a_setting(best_by, merit):
     assert Scoring(best_by=best_by).merit(row | {"train/box_loss": 9}) == merit
 
 
-@pytest.mark.parametrize(
-    "setting", ["trainer.check_val_every_n_epoch=5", "trainer.max_steps=2", "trainer.fast_dev_run=true"]
-)
+@pytest.mark.parametrize("setting", ["trainer.check_val_every_n_epoch=5", "trainer.fast_dev_run=true"])
 def test_a_run_is_scored_at_its_end_however_it_ends(tiny, setting):
     assert "map" in read_json(fit(*tiny, setting)[1] / "metrics.json")
+
+
+@pytest.mark.parametrize("norm", ["batch", "cross_mini_batch"])
+def test_batch_norm_is_measured_anew_for_the_last_epochs_averaged_weights(tiny, norm):
+    batches, frozen = Batches(), "backbone.stages.p2"
+    settings = (
+        "hyp=fast",
+        "data.batch_size=4",
+        "hyp.batch_norm_images=8",
+        f"hyp.freeze=[{frozen}]",
+        f"model.norm={norm}",
+    )
+    _, run = fit(*tiny, *settings, "trainer.precision=32", callbacks=[batches])
+    detector, outputs = load_weights(run / "last.ckpt").detector(), []
+    stem = detector.backbone.stem
+    stem.conv.register_forward_hook(lambda _, __, output: outputs.append(output))
+    for batch in batches.by_epoch[1][:2]:
+        detector(batch.images)
+    variances = torch.stack([each.var(dim=(0, 2, 3)) for each in outputs])
+    torch.testing.assert_close(stem.norm.running_mean, torch.cat(outputs).mean(dim=(0, 2, 3)))
+    torch.testing.assert_close(stem.norm.running_var, variances.mean(dim=0), rtol=1e-3, atol=0)
+    assert not detector.get_submodule(frozen).down.norm.running_mean.any()
 
 
 def test_batches_depend_on_seed_and_epoch_but_not_on_workers_or_the_model(tiny):

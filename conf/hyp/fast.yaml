@@ -17,6 +17,7 @@ hyp:
   warmup_bias_lr: 0
   nominal_batch_size: null  # a short run needs many steps more than it needs large ones
   batch_norm_momentum: 0.1
+  batch_norm_images: 64
   ema_decay: 0.95
   ema_ramp: 10
   close_mosaic: 0.1

@@ -26,9 +26,11 @@ Trains a detector. With no data.path, it trains briefly on built-in generated sh
 
   model=       yolov5n, s, m, l, x; yolov5n6 to x6; yolov5s_v5 to x_v5; a YAML file with a layer list;
                or of another family: yolov1, yolov2, yolo9000, yolov3, yolov4, yolov4_csp, yolox_s, yolov7, ...
-  hyp=         by default the model's own; scratch, scratch_low, scratch_med, scratch_high, voc, fast, or a YAML file
+  hyp=         by default the model's own; scratch, scratch_low, scratch_med, scratch_high, voc, or a YAML file;
+               or fast, which reaches a given AP in far fewer epochs
   data.path=   a folder, a data.yaml or a COCO JSON
-  also         data.image_size data.batch_size trainer.* seed output_dir experiment debug logger
+  for speed    data.batch_size (a number, or auto) data.workers data.cache trainer.precision
+  also         data.image_size trainer.* seed output_dir experiment debug logger
 
 --cfg job prints every setting, and runs nothing.""",
     "val": """\

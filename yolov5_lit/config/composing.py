@@ -33,6 +33,12 @@ _ALIASES = {
     "batch": "batch_size",
 }
 
+_HINTS = {  # by what OmegaConf says
+    "not a ListConfig": " Write a list as [a,b].",
+    "not a valid bool": " Write true or false.",
+    "converted to Integer": " Write a whole number, or leave the setting out for its default.",
+}
+
 # `${when:${weights},a,b}` is a if there are weights, and b if not.
 OmegaConf.register_new_resolver("when", lambda test, yes, no: yes if test else no, replace=True)
 OmegaConf.register_new_resolver("ratio", lambda a, b: round(a / b, 6), replace=True)
@@ -119,7 +125,9 @@ def explained(schema: type[Common]) -> Iterator[None]:
                 f"{where}there is no setting '{unknown[1]}'.{_nearest(unknown[1], _keys(schema))}"
             ) from error
         setting = re.search(r"full_key: (\S+)", f"{error}\n{cause}")
-        hint = " Write a list as [a,b]." if "not a ListConfig" in str(cause) else ""
+        if group := re.search(r"Could not override '(\w+)'", str(error)):
+            raise UserError(f"This command takes no {group[1]}=. Leave it out.") from error
+        hint = next((hint for sign, hint in _HINTS.items() if sign in str(cause)), "")
         raise UserError(": ".join(lines) + (f" (at {setting[1]})." if setting else ".") + hint) from error
 
 

@@ -24,6 +24,7 @@ _SET_ELSEWHERE = {
     "logger": "Choose logger=wandb or logger=tensorboard.",
     "default_root_dir": "Set output_dir.",
     "max_time": "Let the scheduler stop the job, and resume it: the schedule is laid out over trainer.max_epochs.",
+    "max_steps": "Set trainer.max_epochs, over which the schedule is laid out, and trainer.limit_train_batches.",
     "val_check_interval": "Set trainer.check_val_every_n_epoch: the weights that are saved must be those scored.",
     "overfit_batches": "Choose debug=overfit.",
     **dict.fromkeys(
@@ -44,8 +45,6 @@ def build_trainer(settings: Mapping[str, Any], callbacks: list[Callback]) -> Tra
         raise UserError(f"trainer.max_epochs is {epochs}, but must be a whole number.")
     require_range("trainer.max_epochs", epochs, 1)
 
-    if settings.get("max_steps") == 0:
-        raise UserError("trainer.max_steps is 0, but must be 1 or more.")
     if any(word in str(settings.get("strategy")) for word in ("spawn", "fork", "notebook")):
         raise UserError(f"trainer.strategy={settings['strategy']} would leave the results in its children. Use ddp.")
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from hydra.core.config_store import ConfigStore
 
-from yolov5_lit.config.building import TRUST_CONFIG, build_model
+from yolov5_lit.config.building import TRUST_CONFIG, build_data, build_model
 from yolov5_lit.config.composing import compose_config, flattened, typed
 from yolov5_lit.config.overrides import Override, as_list, parse, quoted, take
 from yolov5_lit.config.schema import TrainConfig
@@ -18,7 +18,7 @@ from yolov5_lit.errors import UserError
 from yolov5_lit.models.build import build_detector, named_parts
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import require_trusted, target_of
-from yolov5_lit.training.batch_size import LARGEST, fitting_batch_size
+from yolov5_lit.training.batch_size import LARGEST, batch_size_for_steps, fitting_batch_size
 from yolov5_lit.training.datamodule import default_image_size
 from yolov5_lit.training.run_folder import RunFolder
 from yolov5_lit.weights.loading import load_weights, locate_weights
@@ -82,12 +82,16 @@ def _size_for_shapes(model: ModelSpec) -> int:
 
 def _fitting_batch_size(config: TrainConfig) -> int:
     """Settled here, so that the run's config has a number, and resumes with it on any machine."""
-    names = config.data.names or list(map(str, range(80)))  # the dataset is not open yet
+    names = config.data.names or list(map(str, range(80)))  # without opening the dataset
     trainer, detector = build_trainer(config.trainer, []), build_model(config, names, [-1] * len(names))
     largest_image = int(config.data.image_size * (config.hyp.multi_scale_range[1] if config.hyp.multi_scale else 1))
     device = trainer.strategy.root_device
     own = fitting_batch_size(detector, largest_image, device, trainer.precision, trainer.num_devices)
-    return min(own, max(LARGEST // trainer.world_size, 1)) * trainer.world_size
+    largest = LARGEST
+    if config.hyp.tuned_steps:
+        images = len(build_data(replace(config, data=replace(config.data, batch_size=1))).training_split)
+        largest = batch_size_for_steps(images * (trainer.max_epochs or 1), config.hyp.tuned_steps)
+    return min(own, max(largest // trainer.world_size, 1)) * trainer.world_size
 
 
 def _model_of(weights: str, trust: Sequence[str]) -> str:
@@ -112,8 +116,8 @@ def stored_config(run: RunFolder, overrides: Sequence[Override] = ()) -> TrainCo
             plain[section] = plain[section] | {name: value[name]} if name else value
         elif given.choices.get(key, asked.get(key)) != config.choices.get(key, stored.get(key)):
             raise UserError(
-                f"A resumed run keeps its settings, so {key} cannot change. "
-                f"To start a new run from its weights: train weights={run.best_weights}"
+                f"A resumed run keeps its settings, so {key} cannot change. To go on from its weights, "
+                f"repeat its first command with weights={run.best_weights} and a new output_dir."
             )
     return typed(plain, TrainConfig)
 

@@ -63,16 +63,20 @@ class NMS:
         """Greedy NMS on the best few candidates of all images: [B, K, 4] boxes and [B, K, C] scores."""
         images, _, classes = scores.shape
         flat, best_labels = (scores.flatten(1), None) if self.multi_label else scores.max(dim=2)
-        top, places = flat.topk(min(4 * self.max_boxes, self.max_candidates, flat.shape[1]))
-        image, rank = (top > self.min_score).nonzero(as_tuple=True)
+        # Equal scores are common in bf16, and `topk` takes them in any order. So they are put back in their first
+        # order, and those that equal the last one taken are left out, with it.
+        count = min(4 * self.max_boxes, self.max_candidates, flat.shape[1])
+        places = flat.topk(count).indices.sort().values
+        top, order = flat.gather(1, places).sort(descending=True, stable=True)
+        places, is_cut = places.gather(1, order), (top[:, -1] > self.min_score) & (count < flat.shape[1])
+        image, rank = (top > torch.where(is_cut, top[:, -1], self.min_score)[:, None]).nonzero(as_tuple=True)
         place = places[image, rank]
         row, labels = (place // classes, place % classes) if best_labels is None else (place, best_labels[image, place])
         best = Detections(boxes[image, row], top[image, rank], labels)
         kept = self._survivors(best, image if self.agnostic else image * classes + labels).sort().values
-        offered, counts = (torch.bincount(each, minlength=images).tolist() for each in (image, image[kept]))
-        results = []
-        for index, own in enumerate(kept.split(counts)):
-            has_more = offered[index] == 4 * self.max_boxes and len(own) < self.max_boxes
+        counts, results = torch.bincount(image[kept], minlength=images).tolist(), []
+        for index, (own, was_cut) in enumerate(zip(kept.split(counts), is_cut.tolist(), strict=True)):
+            has_more = was_cut and len(own) < self.max_boxes
             results.append(self(boxes[index], scores[index]) if has_more else best[own[: self.max_boxes]])
         return results
 

@@ -40,6 +40,7 @@ class Optimisation:
     ema_ramp: float = 2000.0  # the steps over which the decay rises
     batch_norm_momentum: float | None = None  # null: the model's own
     tuned_steps: int | None = None  # the rates and those two averages are for so many steps, and follow the run's own
+    batch_norm_images: int = 0  # at the run's end, measure the average's BatchNorm statistics anew on so many images
     multi_scale: bool = False  # resize batches, by a factor within `multi_scale_range`
     multi_scale_range: list[float] = field(default_factory=lambda: [0.5, 1.5])
     multi_scale_every: int = 1  # batches of one size
@@ -63,6 +64,7 @@ class Optimisation:
         if self.distillation and not self.teacher:
             raise UserError("Distillation needs hyp.teacher=a_weights_file.")
         require_range("hyp.multi_scale_every", self.multi_scale_every, 1)
+        require_range("hyp.batch_norm_images", self.batch_norm_images, 0, 4096)  # they are held in memory
         for name in ("lr0", "lrf", "adamw_lr0", "weight_decay", "warmup_epochs", "warmup_min_batches"):
             require_range(f"hyp.{name}", getattr(self, name), 0)
         for name in ("warmup_bias_lr", "warmup_power", "ema_ramp", "distillation", "self_adversarial"):

@@ -9,6 +9,7 @@ from yolov5_lit.models.cost import count_parameters
 from yolov5_lit.models.detector import Detector
 
 LARGEST = 64  # the published recipes step every 64 images, so a larger batch would change the optimisation
+_FEWEST_FOR_STEPS = 8  # below this, BatchNorm loses more than the further steps gain
 _USABLE_SHARE = 0.8
 _PASSING_FACTOR = 1.5  # for the gradients and workspaces that come and go
 _BYTES_A_PARAMETER = 24  # the weight, its gradient, two moments, its average and that average's folded copy
@@ -41,4 +42,13 @@ def fitting_batch_size(detector: Detector, image_size: int, device: torch.device
     fitting = int(room / bytes_an_image(detector, image_size, precision))
     if fitting < 1:
         raise UserError(f"Not even one image of {image_size} pixels fits the memory. Lower data.image_size.")
-    return min(2 ** (fitting.bit_length() - 1), LARGEST)
+    return _power_of_two(fitting)
+
+
+def batch_size_for_steps(images: int, steps: int) -> int:
+    """The largest power of two with which a run that sees so many images still has its `steps`, if any does."""
+    return _power_of_two(max(images // steps, _FEWEST_FOR_STEPS))
+
+
+def _power_of_two(most: int) -> int:
+    return min(2 ** (most.bit_length() - 1), LARGEST)

@@ -78,9 +78,11 @@ class DetectionDataModule(LightningDataModule):
         trust: Collection[str] = (),
     ) -> None:
         super().__init__()
-        if not isinstance(batch_size, int):
-            raise UserError(f"data.batch_size is {batch_size!r}, but must be a whole number, or auto in a command.")
-        require_range("data.batch_size", batch_size, 1)
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise UserError(
+                f"data.batch_size is {batch_size!r}, but must be a whole number, 1 or more. "
+                "The commands also take data.batch_size=auto."
+            )
         require_range("data.workers", workers or 0, 0, 256)
         require_range("data.fraction", fraction, 1e-9, 1)
         require_range("data.most_images", 1 if most_images is None else most_images, 1)

@@ -171,6 +171,7 @@ class DetectionModule(LightningModule):
     def on_train_epoch_start(self) -> None:
         self.losses, self.counts, self.gradient_norms = Totals(), Totals(), Totals()
         self.epoch_metrics, self.evaluation = {}, None
+        self._norm_batches: list[Tensor] = []
         # Dropout and its kin then draw the same in a resumed run.
         torch.manual_seed(np.random.default_rng([self.seed, self.current_epoch, self.global_rank]).integers(2**63))
 
@@ -205,6 +206,16 @@ class DetectionModule(LightningModule):
         self._bad_losses = (self._bad_losses + 1) * ~loss.isfinite()
         if (batch_idx + 1) % _BATCHES_BETWEEN_CHECKS == 0 or self.trainer.is_last_batch:
             self._stop_if_diverged()
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self.current_epoch + 1 != self.trainer.max_epochs:
+            return
+        if sum(map(len, self._norm_batches)) < self.optimisation.batch_norm_images:
+            self._norm_batches.append(batch.images)
+        if self.trainer.is_last_batch and self._norm_batches:
+            with self.trainer.precision_plugin.forward_context():
+                self.average.measure_norms(self.detector, self._norm_batches)
+            self._norm_batches = []
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]

@@ -85,7 +85,7 @@ class RunRecorder(Checkpoint):
             trainer.check_val_every_n_epoch = 1  # the last epoch is always scored
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
-        if 0 <= trainer.max_steps <= trainer.global_step:
+        if 0 <= trainer.max_steps <= trainer.global_step:  # which `fast_dev_run` sets
             trainer.should_stop = True  # unlike the step limit itself, this makes Lightning validate first
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
