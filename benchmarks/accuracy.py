@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 from benchmarks.measure import RESULTS, ours, update_results
-from benchmarks.peers import Peers
+from benchmarks.peers import Peers, parser_with_peers
 from yolov5_lit import hardware, validate
 
 CASES = {  # dataset, model, image size, epochs
@@ -40,7 +40,7 @@ def compare(work: str, options: argparse.Namespace) -> dict[str, Any]:
             print(f"Scoring {run}, which is there already.")
         elif program == "reference":
             peers = Peers(options.peers.resolve(), Path(scratch))
-            peers.train_reference(data, model, size, epochs, run, seed=seed, noval=True)
+            peers.train_reference(data, model, size, epochs, run, seed=seed)
         else:
             words = [f"model={model}", "hyp=scratch_low", f"seed={seed}", f"trainer.max_epochs={epochs}"]
             words += [f"trainer.precision={PRECISIONS[program]}", "trainer.check_val_every_n_epoch=10"]
@@ -54,10 +54,8 @@ def compare(work: str, options: argparse.Namespace) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_with_peers(__doc__)
     parser.add_argument("works", nargs="*", help="such as aquarium:reference:0 or bccd-640:bf16:1")
-    parser.add_argument("--peers", type=Path, required=True, help="the peers' environment; see benchmarks/peers.py")
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
     options = parser.parse_args()
     if unknown := [work for work in options.works if not WORK.fullmatch(work)]:

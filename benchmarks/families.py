@@ -21,7 +21,13 @@ OVERFIT += ["trainer.check_val_every_n_epoch=50", "hyp.ema_decay=0", "hyp.schedu
 # With no BatchNorm, YOLOv1 dies at that rate; YOLOv4-tiny's large anchors have far to shrink.
 OWN_OVERFIT = {"yolov1_fast": ["hyp.lr0=0.0005"], "yolov4_tiny": ["trainer.max_epochs=400"]}
 SIZE = 256
-BUDGET = ["hyp=fast", f"data.image_size={SIZE}", "trainer.max_epochs=4", "hyp.autoanchor=auto"]
+BUDGET = [
+    "hyp=fast",
+    "hyp.batch_norm_images=0",
+    f"data.image_size={SIZE}",
+    "trainer.max_epochs=4",
+    "hyp.autoanchor=auto",
+]
 
 
 def overfit(model: str, data: Path, folder: Path) -> dict[str, Any]:

@@ -1,11 +1,9 @@
 """Runs the reference (`yolov5` 7.0.14) and Ultralytics as black boxes, from an environment of their own.
 
-    python -m venv PEERS && PEERS/bin/pip install yolov5==7.0.14 "setuptools<80" "numpy<2.3"
-    PEERS/bin/pip install onnx onnxscript onnxruntime openvino==2024.6.0    # for its exported paths
-
-Give that environment the same torch as ours. Both programs try to reach the internet, so they run with no network.
+`docs/benchmarks.md` says how to set it up. Both programs try to reach the internet, so they run with no network.
 """
 
+import argparse
 import json
 import os
 import shutil
@@ -95,3 +93,10 @@ def call_ours(scratch: Path, task: str, *arguments: object) -> Any:
         {"YOLOV5_LIT_CACHE": str(scratch / "cache")},
     )
     return json.loads(measure(command, scratch, cache).output.splitlines()[-1])
+
+
+def parser_with_peers(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peers", type=Path, required=True, help="the peers' environment; see docs/benchmarks.md")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the datasets' folder (%(default)s)")
+    return parser

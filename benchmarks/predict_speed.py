@@ -5,7 +5,6 @@
 The official yolov5n at 640 pixels, each program with its defaults. Python calls leave start-up aside; commands do not.
 """
 
-import argparse
 import json
 import shutil
 import tempfile
@@ -16,7 +15,7 @@ from typing import Any
 import torch
 
 from benchmarks.measure import ours, ratio_row, update_results
-from benchmarks.peers import Peers, call_ours
+from benchmarks.peers import Peers, call_ours, parser_with_peers
 from benchmarks.photos import write_large_photo, write_video
 from yolov5_lit import hardware, load_weights
 
@@ -113,12 +112,20 @@ def commands(
                 )
 
 
+def video_memory(scratch: Path, official: Path, images: list[Path], device: str) -> dict[str, Any]:
+    words = f"weights={official}", f"device={device}", "save=[yolo,drawn]"
+    short, long = (
+        ours(scratch, "predict", *words, f"source={write_video(images, scratch / f'{frames}.mp4', frames)}").peak_mb
+        for frames in (FRAMES, 10 * FRAMES)
+    )
+    work = f"peak memory, drawing: {10 * FRAMES} frames of 720p video"
+    return ratio_row(work, [long], [short], "MB", against=f"our own for {FRAMES} frames")
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", type=Path, required=True, help="the peers' environment; see benchmarks/peers.py")
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser = parser_with_peers(__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--only", default="python,commands")
+    parser.add_argument("--only", default="python,commands,memory", help="some of %(default)s")
     parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     data, device, rows = options.data.resolve(), options.device, []
@@ -144,6 +151,8 @@ def main() -> None:
             sources = {"64 COCO images": small, "16 photos of 12 megapixels": large}
             sources[f"{FRAMES} frames of 720p video"] = write_video(images, scratch / "clip.mp4", FRAMES)
             rows += commands(peers, official, sources, device, options.repeats)
+        if "memory" in options.only:
+            rows.append(video_memory(scratch, official, images, device))
     update_results(rows, "predict_speed" + "_cuda" * (device == "cuda"), hardware.describe(torch.device(device)))
 
 

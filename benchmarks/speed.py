@@ -7,7 +7,6 @@ A peer's long run from scratch is a short run, plus its quickest epoch for each 
 slow. From COCO weights they stay slow for longer, so those runs are made in full. Its AP is from `BASELINES`.
 """
 
-import argparse
 import json
 import statistics
 import tempfile
@@ -20,7 +19,7 @@ import torch
 
 from benchmarks.convert import write_yolo
 from benchmarks.measure import Measurement, ours, ratio_row, update_results
-from benchmarks.peers import Peers, call_ours
+from benchmarks.peers import Peers, call_ours, parser_with_peers
 from benchmarks.photos import write_large_dataset
 from yolov5_lit import hardware
 from yolov5_lit.data.readers import open_dataset
@@ -163,10 +162,9 @@ class Benchmark:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", type=Path, required=True, help="the peers' environment; see benchmarks/peers.py")
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--only", default="help,loader,val,published,fast,long", help="or such as fast:bccd:yolov5n")
+    parser = parser_with_peers(__doc__)
+    parts = "some of %(default)s; or one row, as in fast:bccd:yolov5n or long:aquarium"
+    parser.add_argument("--only", default="help,loader,val,published,fast,long", help=parts)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--large-repeats", type=int, default=1, help="for yolov5s at 640")
     options = parser.parse_args()
