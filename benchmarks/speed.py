@@ -39,7 +39,7 @@ SHORT_EPOCHS = 3  # of the run from which a long one is estimated
 SEEDS = (2, 3, 4)  # hyp=fast was tuned with 0 and 1
 STORED_AP = "the peer's AP is a stored one"
 ESTIMATED = "the peer's time is estimated from its short runs, and its AP is a stored one"
-FEWEST_EPOCHS = dict(zip(BASELINES, [5, 11, 2, 4, 4], strict=True))  # where the search for hyp=fast's epochs starts
+FEWEST_EPOCHS = dict(zip(BASELINES, [5, 12, 2, 4, 4], strict=True))  # where the search for hyp=fast's epochs starts
 
 
 class Benchmark:
