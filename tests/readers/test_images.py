@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
@@ -99,6 +99,7 @@ def test_labels_on_the_upright_picture_are_accepted(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "BMP"])
 @given(damage=st.dictionaries(st.integers(0, 150), st.integers(0, 255), max_size=3))
+@example(damage={44: 1})  # a JPEG's orientation tag with no value
 def test_a_damaged_header_gives_pixels_or_a_message(kind, damage):
     exif, file = Image.Exif(), io.BytesIO()
     exif[ExifTags.Base.Orientation] = 6

@@ -61,7 +61,7 @@ def open_image(file: Path | IO[bytes]) -> Iterator[Image.Image]:
         raise UnreadableImageError(
             file, "not an image in a format such as JPEG or PNG, or damaged at its start"
         ) from error
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, OverflowError, struct.error) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, OverflowError, struct.error) as error:
         raise UnreadableImageError(file, f"cannot be read: {error}") from error
 
 
