@@ -141,7 +141,7 @@ def test_the_automatic_batch_size_leaves_the_fast_recipe_its_steps(tiny):
 
 
 def test_a_run_stores_the_number_that_auto_stood_for(tiny):
-    assert cli("train", *tiny, "hyp=scratch", "data.batch_size=auto", "output_dir=run") == 0
+    assert cli("train", *tiny, "data.batch_size=auto", "output_dir=run") == 0
     assert read_yaml(Path("run/config.yaml"))["data"]["batch_size"] == 64
     assert cli("train", *tiny, "data.batch_size=many") == 2
     assert cli("ablate", *tiny, "data.batch_size=auto", "variants=[spp]") == 2

@@ -115,10 +115,7 @@ def stored_config(run: RunFolder, overrides: Sequence[Override] = ()) -> TrainCo
             value = asdict(given)[section]
             plain[section] = plain[section] | {name: value[name]} if name else value
         elif given.choices.get(key, asked.get(key)) != config.choices.get(key, stored.get(key)):
-            raise UserError(
-                f"A resumed run keeps its settings, so {key} cannot change. To go on from its weights, "
-                f"repeat its first command with weights={run.best_weights} and a new output_dir."
-            )
+            raise UserError(f"A resumed run keeps its settings, so {key} cannot change. {run.how_to_go_on}")
     return typed(plain, TrainConfig)
 
 

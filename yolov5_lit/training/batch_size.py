@@ -9,7 +9,7 @@ from yolov5_lit.models.cost import count_parameters
 from yolov5_lit.models.detector import Detector
 
 LARGEST = 64  # the published recipes step every 64 images, so a larger batch would change the optimisation
-_FEWEST_FOR_STEPS = 8  # below this, BatchNorm loses more than the further steps gain
+_FEWEST_FOR_STEPS = 8  # the batch that hyp=fast was tuned with
 _USABLE_SHARE = 0.8
 _PASSING_FACTOR = 1.5  # for the gradients and workspaces that come and go
 _BYTES_A_PARAMETER = 24  # the weight, its gradient, two moments, its average and that average's folded copy

@@ -115,12 +115,18 @@ class RunFolder:
         with self.history.open() as file:
             return [{name: float(text) for name, text in row.items() if text} for row in csv.DictReader(file)]
 
+    @property
+    def how_to_go_on(self) -> str:
+        """For a run that cannot be resumed. `weights=` alone would train on the built-in shapes."""
+        changes = f"weights={self.best_weights} and a new output_dir"
+        return f"To go on from its weights, repeat its first command with {changes}."
+
     def require_same_data(self, fingerprint: dict[str, Any]) -> None:
         stored = self.record().get("data_fingerprint", fingerprint)
         if changed := [part for key, part in _DATA_PARTS.items() if stored[key] != fingerprint[key]]:
             raise UserError(
                 f"{self.path} cannot be used, because {' and '.join(changed)} have changed since it started. "
-                f"Restore them, or start a new run from its weights: train weights={self.best_weights}"
+                f"Restore them, or start a new run. {self.how_to_go_on}"
             )
 
     def note_failure(self, error: BaseException) -> None:
