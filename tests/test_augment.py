@@ -122,6 +122,29 @@ def test_a_mosaics_tiles_meet_at_one_point_in_the_middle_half(boxed):
     assert (min(points), max(points)) == (SIZE / 2, 3 * SIZE / 2 - 1)
 
 
+def test_the_own_image_can_be_kept_top_left_without_changing_another_draw(boxed):
+    images, orders = [0, 1, 2, 3] * 2, set()
+    for seed in range(60):
+        plain, fixed = (
+            draw_plan(np.random.default_rng(seed), settings, images, boxed.sizes[images], (SIZE, SIZE), 1).scenes[0]
+            for settings in (Augmentation(), Augmentation(own_image_first=True))
+        )
+        assert (fixed.tiles[3][1:3], fixed.paste_seed) == (plain.tiles[3][1:3], plain.paste_seed)
+        orders.add(tuple(tile.image for tile in fixed.tiles))
+    assert len(orders) == 6 and {order[0] for order in orders} == {0}
+
+
+@pytest.mark.parametrize(
+    ("share", "number", "epochs", "with_mosaic"), [(0, 10, 25, 15), (0, 10, 8, 0), (0.5, 3, 20, 10), (0.1, 3, 20, 17)]
+)
+def test_mosaic_stops_for_the_longer_of_a_share_and_a_number_of_epochs(share, number, epochs, with_mosaic):
+    settings = Augmentation(close_mosaic=share, close_mosaic_epochs=number)
+    probabilities = [settings.mosaic_probability(epoch, epochs) for epoch in range(epochs)]
+    assert probabilities == [1] * with_mosaic + [0] * (epochs - with_mosaic)
+    with pytest.raises(UserError, match="close_mosaic_epochs"):
+        Augmentation(close_mosaic_epochs=-1)
+
+
 def test_small_thin_and_mostly_hidden_boxes_are_dropped():
     boxes = np.array([[0, 0, 2, 50], [0, 0, 2.5, 50], [0, 0, 2.5, 260], [291, 0, 391, 10], [289, 0, 389, 10]], float)
     objects = labels.CanvasObjects(boxes, np.arange(5), Ragged.from_lengths(np.empty((0, 2)), [0] * 5))
@@ -169,6 +192,16 @@ def test_colour_gains_equal_a_lookup_table(gains):
     hsv[..., 0] %= 180
     expected = cv2.cvtColor(hsv.clip(max=255).astype(np.uint8), cv2.COLOR_HSV2RGB)
     assert np.abs(with_hsv_gains(image, np.array(gains)).astype(int) - expected).mean() < 0.25
+
+
+def test_a_shift_turns_every_hue_alike_even_red(boxed):
+    primaries = COLOURS[None, :3]
+    assert np.array_equal(with_hsv_gains(primaries, np.ones(3), 1 / 3), primaries[:, [1, 2, 0]])
+    assert np.array_equal(with_hsv_gains(primaries, np.ones(3), -1 / 3), primaries[:, [2, 0, 1]])
+    still = {"mosaic": 0, "translate": 0, "scale": 0, "fliplr": 0, "hsv_h": 0.1, "shift_hue": True}
+    reds = np.array([[sample_of(boxed, seed, **still).image[64, 40] for seed in range(100)]])
+    turns = (cv2.cvtColor(reds, cv2.COLOR_RGB2HSV)[..., 0] / 180 + 0.5) % 1 - 0.5
+    assert (turns.min(), turns.max()) == pytest.approx((-0.1, 0.1), abs=0.012)
 
 
 def test_hue_wraps_while_value_clips():

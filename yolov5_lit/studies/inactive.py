@@ -22,9 +22,12 @@ def effective_settings(config: TrainConfig, has_its_epochs: bool) -> dict[str, A
     """
     hyp, model, epochs, data = config.hyp, config.model, config.trainer["max_epochs"], build_data(config)
     if has_its_epochs:
-        hyp = replace(hyp, close_mosaic=round(hyp.close_mosaic * epochs) / epochs)
+        hyp = replace(hyp, close_mosaic=hyp.epochs_without_mosaic(epochs) / epochs, close_mosaic_epochs=0)
     if not hyp.mosaic or config.data.rect or hyp.close_mosaic == 1:
         hyp = replace(hyp, mosaic=0.0, close_mosaic=0.0, mixup=0.0, copy_paste=0.0)
+        hyp = replace(hyp, close_mosaic_epochs=0, own_image_first=False)
+    if not hyp.hsv_h:
+        hyp = replace(hyp, shift_hue=False)
     if not len(data.training_split.objects.polygons.values):
         hyp = replace(hyp, copy_paste=0.0)
     if not hyp.distillation:

@@ -230,7 +230,7 @@ class DetectionDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Batch]:
         trainer, (rank, world_size) = self.trainer, self._rank_and_world_size()
-        if trainer is None and self.augmentation.close_mosaic:
+        if trainer is None and (self.augmentation.close_mosaic or self.augmentation.close_mosaic_epochs):
             raise UserError("close_mosaic needs the number of epochs. Give the Trainer the datamodule itself.")
         self.check_processes(world_size)
         epochs = (trainer and trainer.max_epochs) or 1

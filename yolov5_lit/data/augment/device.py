@@ -32,7 +32,7 @@ def prepare(
 ) -> Unwarped:
     """Does the worker's part. The few samples that need a step between warp and colour are rendered whole here."""
     scene, *blended = plan.scenes
-    if blended or library.changes(plan.albumentations_seed):
+    if blended or plan.hue_shift or library.changes(plan.albumentations_seed):
         return Unwarped(render(plan, split, pixels_of, library, draw_partner), np.eye(3), np.ones(3))
     objects, copied = labels.copy_paste(labels.objects_on_canvas(split, scene), scene)
     canvas, matrix = lay_out(scene, plan.size, pixels_of, copied)

@@ -46,6 +46,7 @@ class Plan(NamedTuple):
     hsv_gains: np.ndarray  # [3] factors for hue, saturation and value
     albumentations_seed: int
     window: tuple[int, int, int, int] | None = None  # CutMix shows the second scene in this box.
+    hue_shift: float = 0.0  # This is added to the hue, in turns.
 
 
 def draw_plan(
@@ -70,6 +71,9 @@ def draw_plan(
         settings.flipud,
     ]
     hsv_gains = 1 + random.uniform(-1, 1, 3) * [settings.hsv_h, settings.hsv_s, settings.hsv_v]
+    hue_shift = 0.0
+    if settings.shift_hue:
+        hue_shift, hsv_gains[0] = hsv_gains[0] - 1, 1
     mixup_weight, albumentations_seed = (
         random.beta(settings.mixup_beta, settings.mixup_beta),
         int(random.integers(2**31)),
@@ -81,7 +85,8 @@ def draw_plan(
         canvas = (2 * size[0], 2 * size[1]) if is_mosaic else size
         matrix, zoom = _draw_affine(random, settings, canvas, size)
         if is_mosaic:
-            tiles = _draw_mosaic(random, images[first : first + 4], sizes[first : first + 4].tolist(), size)
+            four = slice(first, first + 4)
+            tiles = _draw_mosaic(random, images[four], sizes[four].tolist(), size, settings.own_image_first)
         else:
             width, height = sizes[first].tolist()
             tiles = [Tile(images[first], (size[0] - width) // 2, (size[1] - height) // 2, width, height)]
@@ -89,7 +94,7 @@ def draw_plan(
         scenes.append(
             Scene(tiles, canvas, _flip(size, *flips) @ matrix, zoom, paste_share, int(random.integers(2**31)))
         )
-    return Plan(size, scenes, mixup_weight, hsv_gains, albumentations_seed, window)
+    return Plan(size, scenes, mixup_weight, hsv_gains, albumentations_seed, window, hue_shift)
 
 
 def _draw_window(seed: int, probability: float, size: tuple[int, int]) -> tuple[int, int, int, int] | None:
@@ -101,12 +106,18 @@ def _draw_window(seed: int, probability: float, size: tuple[int, int]) -> tuple[
 
 
 def _draw_mosaic(
-    random: np.random.Generator, images: Sequence[int], sizes: Sequence[Sequence[int]], size: tuple[int, int]
+    random: np.random.Generator,
+    images: Sequence[int],
+    sizes: Sequence[Sequence[int]],
+    size: tuple[int, int],
+    own_image_first: bool,
 ) -> list[Tile]:
     """Draws a point in the middle half of the canvas, and puts four images around it, each with a corner on it."""
     x, y = (int(random.uniform(side / 2, 3 * side / 2)) for side in size)
-    tiles = []
-    for (is_left, is_above), source in zip([(1, 1), (0, 1), (1, 0), (0, 0)], random.permutation(4), strict=True):
+    order, tiles = random.permutation(4).tolist(), []
+    if own_image_first:
+        order.sort(key=lambda source: source != 0)
+    for (is_left, is_above), source in zip([(1, 1), (0, 1), (1, 0), (0, 0)], order, strict=True):
         width, height = sizes[source]
         tiles.append(Tile(images[source], x - is_left * width, y - is_above * height, width, height))
     return tiles

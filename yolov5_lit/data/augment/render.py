@@ -34,7 +34,7 @@ def render(
     """Gives the finished training image of a plan, with its boxes and labels."""
     sample = render_geometry(plan, split, pixels_of)
     sample = library(sample, plan.albumentations_seed, draw_partner)
-    return sample._replace(image=with_hsv_gains(sample.image, plan.hsv_gains))
+    return sample._replace(image=with_hsv_gains(sample.image, plan.hsv_gains, plan.hue_shift))
 
 
 def render_geometry(plan: Plan, split: Split, pixels_of: ImageSource) -> Sample:
@@ -115,11 +115,17 @@ def at_size(sample: Sample, height: int, width: int) -> Sample:
     return Sample(resize(sample.image, np.array([width, height])), sample.boxes * scale, sample.labels)
 
 
-def with_hsv_gains(image: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """Multiplies hue, saturation and value by [3] gains. Hue is an angle and wraps around; the other two clip."""
-    if (gains == 1).all():
+def with_hsv_gains(image: np.ndarray, gains: np.ndarray, hue_shift: float = 0.0) -> np.ndarray:
+    """Multiplies hue, saturation and value by [3] gains, after the hue was shifted by so many turns.
+
+    Hue is an angle and wraps around. The other two are clipped.
+    """
+    if (gains == 1).all() and hue_shift == 0:
         return image
     hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
+    if hue_shift:
+        shifted = (np.arange(256) + round(180 * hue_shift)) % 180
+        hsv[..., 0] = cv2.LUT(cv2.extractChannel(hsv, 0), shifted.astype(np.uint8))
     if 180 * gains[0] > 255:  # OpenCV's hue runs to 180, and it wraps the hue itself as long as it fits a byte.
         hsv[..., 0], gains = hsv[..., 0] * gains[0] % 180, np.array([1, *gains[1:]])
     # This is quicker than a lookup table. The offset of -0.49 makes OpenCV round down, as a lookup table would.
