@@ -218,6 +218,7 @@ CONTRACTS = {
     "adam": (optimiser("Adam"),),
     "adamw": (optimiser("AdamW"),),
     "muon": (optimiser("MuonWithAdamW"),),
+    "musgd": (optimiser("MuSGD"), "hyp.warmup_min_batches=0", "hyp.warmup_epochs=0"),
     "fp32": (lambda a, b: (a.inputs[0][1], b.inputs[0][1]) == (torch.float32, torch.bfloat16), "experiment=bf16.yaml"),
     "freeze_backbone": (lambda a, b: moved(b, "backbone.stem.norm.bias") and not moved(a, "backbone.stem.norm.bias"),),
     "square_letterbox": (lambda a, b: is_square(a) and not is_square(b),),

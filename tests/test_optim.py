@@ -1,10 +1,17 @@
+import logging
 import math
+from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
-from tests.helpers import tiny_detector
+from benchmarks.kill_and_resume import are_identical
+from tests.helpers import cli, read_json, tiny_detector
+from tests.test_resume import crashed
 from yolov5_lit import Optimisation, compose
+from yolov5_lit.optim import automatic, newton_schulz
+from yolov5_lit.optim.automatic import with_optimizer_chosen
 from yolov5_lit.optim.ema import MovingAverage
 from yolov5_lit.optim.muon import MuonWithAdamW
 from yolov5_lit.optim.optimizers import build_optimizer
@@ -94,3 +101,103 @@ def test_the_fast_recipe_augments_a_longer_run_more():
         0.375,
         0.5,
     ]
+
+
+class ModelWithClassStack(nn.Module):
+    """Has wide, tall, depthwise and repeated kernels, and a class stack."""
+
+    def __init__(self):
+        super().__init__()
+        convolutions = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 16, 1), nn.Conv2d(16, 16, 3, groups=16), nn.Conv2d(8, 16, 1)
+        self.body = nn.Sequential(*convolutions, nn.BatchNorm2d(16))
+        self.classes = nn.Sequential(nn.Conv2d(8, 16, 1, bias=False), nn.BatchNorm2d(16), nn.Conv2d(16, 3, 1))
+
+    def class_stacks(self):
+        return [self.classes]
+
+
+def plain_musgd_step(weight, gradient, buffers, lr, momentum, decay):
+    """Returns one tensor after a step of the published rule, written without any of our code."""
+    if weight.ndim == 4:
+        buffers["muon"] = momentum * buffers["muon"] + (1 - momentum) * gradient
+        x = (momentum * buffers["muon"] + (1 - momentum) * gradient).flatten(1)
+        x = x / (x.norm() + 1e-7)
+        for _ in range(5):
+            s = x @ x.T
+            x = (3.4445 * torch.eye(len(s)) - 4.7750 * s + 2.0315 * s @ s) @ x
+        weight = weight - 0.2 * lr * x.view_as(weight)
+        gradient = gradient + decay * weight
+    buffers["sgd"] = momentum * buffers["sgd"] + gradient
+    return weight - lr * (gradient + momentum * buffers["sgd"])
+
+
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-3), (True, 0.05)])
+@pytest.mark.parametrize("gradient_size", [1e-8, 0.01, 1])
+def test_musgd_follows_the_published_rule_through_warm_up(monkeypatch, bf16, tolerance, gradient_size):
+    monkeypatch.setattr(newton_schulz, "has_bf16", lambda device: bf16)
+    torch.manual_seed(0)
+    model = ModelWithClassStack().double().to(memory_format=torch.channels_last)
+    settings = Optimisation("musgd", lrf=1, weight_decay=0.05, warmup_min_batches=0, warmup_bias_lr=0)
+    optimizer, schedule = build_optimizer(model, settings), Schedule(settings, 10, 1, 64)
+    start = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+    expected, buffers = dict(start), {name: {"muon": 0, "sgd": 0} for name in start}
+    for batch in range(6):
+        schedule.apply(optimizer, batch)
+        warmed = min(batch / 3, 1)
+        for name, parameter in model.named_parameters():
+            parameter.grad = gradient_size * torch.randn_like(parameter)
+            if (name, batch) == ("body.1.weight", 2):  # A layer may be passed over in a step.
+                parameter.grad = None
+                continue
+            lr, momentum = 0.01 * warmed * (3 if name.startswith("classes") else 1), 0.8 + 0.137 * warmed
+            expected[name] = plain_musgd_step(expected[name], parameter.grad, buffers[name], lr, momentum, 0.05)
+        optimizer.step()
+    for name, parameter in model.named_parameters():
+        assert (parameter - expected[name]).norm() < tolerance * (expected[name] - start[name]).norm(), name
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_only_musgd_gives_class_stacks_a_higher_learning_rate(optimizer):
+    groups = build_optimizer(ModelWithClassStack(), Optimisation(optimizer)).param_groups
+    assert {group["lr"] for group in groups} == {0.01}
+
+
+@pytest.mark.parametrize(
+    ("images", "batch_size", "classes", "expected"),
+    [
+        (6400, 16, 80, ("adamw", 0.000119, 0.9)),
+        (6401, 16, 80, ("musgd", 0.01, 0.937)),
+        (6400, 24, 3, ("adamw", 0.001429, 0.9)),
+        (12800, 128, 1, ("adamw", 0.002, 0.9)),
+        (12801, 128, 1, ("musgd", 0.01, 0.937)),
+        (100, 16, 49996, ("adamw", 2e-7, 0.9)),
+    ],
+)
+def test_auto_chooses_by_the_number_of_steps_and_says_so(caplog, images, batch_size, classes, expected):
+    with caplog.at_level(logging.INFO):
+        chosen = with_optimizer_chosen(compose("hyp=yolov8").hyp, images, batch_size, 100, classes)
+    assert (chosen.optimizer, pytest.approx(chosen.lr0), chosen.momentum) == expected
+    assert f"chose {expected[0]}" in caplog.text
+
+
+def test_under_auto_biases_warm_up_from_zero_and_adamws_momentum_does_not_warm_up():
+    settings = Optimisation("auto")
+    optimizer = build_optimizer(tiny_detector(), with_optimizer_chosen(settings, 100, 16, 10, 3))
+    Schedule(settings, 10, 7, 16).apply(optimizer, 0)
+    assert {(group["lr"], group["betas"]) for group in optimizer.param_groups} == {(0, (0.9, 0.999))}
+
+
+@pytest.mark.parametrize(("epochs", "batches"), [(1, 0), (2, 13), (4, 39), (100, 39)])
+def test_yolov8s_warm_up_has_no_floor_and_spares_the_last_epoch(epochs, batches):
+    assert Schedule(compose("hyp=yolov8").hyp, epochs, 13, 16).warmup_batches == batches
+
+
+@pytest.mark.parametrize(("most_steps", "optimizer"), [(8, "AdamW"), (7, "MuSGD")])
+def test_a_run_with_the_optimiser_that_auto_chose_resumes_to_the_same_bits(tiny, monkeypatch, most_steps, optimizer):
+    monkeypatch.setattr(automatic, "MOST_STEPS_FOR_ADAMW", most_steps)  # 18 images make 2 steps in each epoch.
+    settings = [*tiny, "hyp=yolov8", "hyp.nominal_batch_size=12", "trainer.max_epochs=4"]
+    assert cli("train", *settings, "output_dir=whole") == 0
+    assert read_json(Path("whole/run.json"))["effective"]["optimizer"] == optimizer
+    broken = crashed(*settings)
+    assert cli("train", "resume=broken") == 0
+    assert are_identical(Path("whole"), broken)

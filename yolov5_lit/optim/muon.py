@@ -10,22 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yolov5_lit.hardware import has_bf16
-
-# Keller Jordan's coefficients for the Newton-Schulz iteration: five rounds bring the singular values near 1.
-_A, _B, _C = 3.4445, -4.7750, 2.0315
+from yolov5_lit.optim.newton_schulz import newton_schulz
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
     """Sets the singular values of [n, rows, columns] matrices to about 1, and keeps their singular vectors."""
-    if matrices.shape[-2] > matrices.shape[-1]:
-        return orthogonalised(matrices.mT).mT
-    x = matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-7)
-    x = x.bfloat16() if has_bf16(x.device) else x
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
-    return x.to(matrices.dtype)
+    return newton_schulz(matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-7))
 
 
 class MuonWithAdamW(torch.optim.AdamW):

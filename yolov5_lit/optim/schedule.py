@@ -25,7 +25,8 @@ class Schedule:
     @property
     def warmup_batches(self) -> int:
         settings = self.settings
-        epochs = max(settings.warmup_epochs, settings.warmup_fraction * self.epochs)
+        most_epochs = self.epochs - 1 if settings.warmup_spares_last_epoch else math.inf
+        epochs = max(min(settings.warmup_epochs, most_epochs), settings.warmup_fraction * self.epochs)
         return max(round(epochs * self.batches_per_epoch), settings.warmup_min_batches)
 
     @property
@@ -92,10 +93,11 @@ class Schedule:
         """Sets each parameter group's learning rate, weight decay and momentum for this batch."""
         settings = self.settings
         for group in optimizer.param_groups:
-            first_lr = settings.warmup_bias_lr if group["name"] == "biases" else 0.0
+            kind = group["name"].removeprefix("class_")
+            first_lr = settings.warmup_bias_lr if kind == "biases" and settings.optimizer != "auto" else 0.0
             lr = group["initial_lr"] * self.rate_scale * self.rate_factor(batch)
             group["lr"] = self._warmed(batch, first_lr, lr, settings.warmup_power)
-            group["weight_decay"] = self.weight_decay if group["name"] == "weights" else 0.0
+            group["weight_decay"] = self.weight_decay if kind == "weights" else 0.0
             if "momentum" in group:
                 group["momentum"] = self._warmed(batch, settings.warmup_momentum, settings.momentum)
 

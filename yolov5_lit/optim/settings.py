@@ -10,7 +10,7 @@ from yolov5_lit.errors import UserError, require_choice, require_range
 class Optimisation:
     """The defaults are the v6.0 recipe for training from scratch."""
 
-    optimizer: str = "sgd"  # sgd, adam, adamw or muon
+    optimizer: str = "sgd"  # sgd, adam, adamw, muon, musgd, or auto: musgd for a long run and adamw for a short one
     lr0: float = 0.01  # the learning rate after warm-up
     lrf: float = 0.1  # the final learning rate, as a share of lr0
     adamw_lr0: float = 0.005  # with muon, the learning rate of the parameters that go to AdamW
@@ -28,9 +28,10 @@ class Optimisation:
     warmup_epochs: float = 3.0
     warmup_fraction: float = 0.0
     warmup_min_batches: int = 100
+    warmup_spares_last_epoch: bool = False  # count at most all epochs but one as `warmup_epochs`
     warmup_power: float = 1.0  # the exponent of the learning rate's rise
     warmup_momentum: float = 0.8
-    warmup_bias_lr: float = 0.1  # the first learning rate of biases; that of all other parameters starts at 0
+    warmup_bias_lr: float = 0.1  # the first learning rate of biases; the others, and all under `auto`, start at 0
 
     nominal_batch_size: int | None = 64  # gradients are summed until about this many images; null: step every batch
     average_gradients: bool = False  # take their mean over those images, and not their sum
@@ -51,7 +52,7 @@ class Optimisation:
     freeze: list[str] = field(default_factory=list)  # layers by name, such as backbone or backbone.stem
 
     def __post_init__(self) -> None:
-        require_choice("hyp.optimizer", self.optimizer, ["sgd", "adam", "adamw", "muon"])
+        require_choice("hyp.optimizer", self.optimizer, ["sgd", "adam", "adamw", "muon", "musgd", "auto"])
         require_choice("hyp.schedule", self.schedule, ["cosine", "linear", "trapezoid", "steps", "polynomial"])
         if not all(
             isinstance(step, list) and [isinstance(each, int | float) for each in step] == [True] * 2

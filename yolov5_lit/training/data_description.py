@@ -18,6 +18,7 @@ class DataDescription(NamedTuple):
     batch_size: int = 1  # of all devices together
     held_out_by: str | None = None  # see `Weights`
     is_size_guessed: bool = False  # whether the image size is only that of the first batch
+    training_images: int = 0  # those of one epoch, on all devices together
 
 
 def describe_data(trainer: Trainer, stage: str, detector: Detector, known: DataDescription) -> DataDescription:
@@ -31,6 +32,7 @@ def describe_data(trainer: Trainer, stage: str, detector: Detector, known: DataD
         if data.model_names != detector.names:
             raise UserError(f"The datamodule's `names` are {data.model_names}, but the detector's {detector.names}.")
         found = DataDescription(data.image_size, data.batch_size, data.held_out_by)
+        found = found._replace(training_images=len(data.training_split) if stage == "fit" else 0)
     else:
         found = _of_training_loader(trainer, detector, known.image_size) if stage == "fit" else known
     if found.image_size is not None:
@@ -50,4 +52,5 @@ def _of_training_loader(trainer: Trainer, detector: Detector, image_size: int | 
     images = next(iter(loader))[0]
     size = trainer.strategy.broadcast(image_size or fitting_image_size(images, detector))
     batch_size = (loader.batch_size or len(images)) * trainer.world_size
-    return DataDescription(size, batch_size, is_size_guessed=image_size is None)
+    training_images = int(trainer.num_training_batches) * batch_size
+    return DataDescription(size, batch_size, is_size_guessed=image_size is None, training_images=training_images)

@@ -21,6 +21,7 @@ from yolov5_lit.losses.settings import LossSettings
 from yolov5_lit.models.detector import Detector
 from yolov5_lit.models.output_layers import output_parameters
 from yolov5_lit.ops.nms import NMS
+from yolov5_lit.optim.automatic import with_optimizer_chosen
 from yolov5_lit.optim.ema import MovingAverage
 from yolov5_lit.optim.freezing import freeze
 from yolov5_lit.optim.optimizers import build_optimizer
@@ -136,7 +137,9 @@ class DetectionModule(LightningModule):
         # Fused optimisers undo fp16's loss scale themselves, which is too late for clipping.
         fused = self.trainer.precision != "16-mixed" and self.device.type in ("cpu", "cuda")
         trained = nn.ModuleList([self.detector, self.loss])  # a user's loss may have parameters of its own
-        return build_optimizer(trained, self.optimisation, [first, *last, *self.loss.parameters()], fused)
+        run = self.data.training_images, self.data.batch_size, self.trainer.max_epochs or 1
+        settings = with_optimizer_chosen(self.optimisation, *run, len(self.detector.names))
+        return build_optimizer(trained, settings, [first, *last, *self.loss.parameters()], fused)
 
     def as_batch(self, batch: Any) -> Batch:
         """Lets every step take a batch in torchvision's convention too."""

@@ -78,6 +78,7 @@ class RunRecorder(Checkpoint):
             effective = {
                 "precision": trainer.precision,
                 "processes": trainer.world_size,
+                "optimizer": type(trainer.optimizers[0]).__name__,
                 "warmup_batches": schedule.warmup_batches,
                 "accumulation": schedule.accumulation(schedule.warmup_batches),
                 "weight_decay": schedule.weight_decay,
