@@ -11,7 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 
 from tests.helpers import cli, run_process, tiny_detector
 from yolov5_lit import compose, save_weights
-from yolov5_lit.config.composing import expand_sweep
+from yolov5_lit.config.composing import ablation_settings, expand_sweep
 from yolov5_lit.config.overrides import parse
 from yolov5_lit.errors import UserError
 from yolov5_lit.weights.format import Weights
@@ -150,3 +150,10 @@ def test_the_seed_reaches_the_settings_that_refer_to_it_in_a_study(tiny):
     assert cli("ablate", *tiny, *words, "hydra.sweep.dir=study") == 0
     configs = [yaml.safe_load(each.read_text()) for each in sorted(Path("study").rglob("config.yaml"))]
     assert [(each["seed"], each["hyp"]["degrees"]) for each in configs] == [(0, 0), (3, 3)]
+
+
+def test_an_ablations_file_is_read_anew_after_an_edit():
+    for rate in (0.1, 0.2):
+        assert ablation_settings(file("mine.yaml", hyp={"lr0": rate})) == {"hyp.lr0": rate}
+        file("conf/ablation/in_conf.yaml", defaults=["/ablation/spp", "_self_"], hyp={"lr0": rate})
+        assert ablation_settings("in_conf") == {"model.pooling._target_": "spp", "hyp.lr0": rate}

@@ -3,13 +3,16 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
 import hydra
 import msgspec
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -143,8 +146,14 @@ def hydra_session(schema: type) -> Iterator[Any]:
 def option_settings(group: str, name: str) -> dict[str, Any]:
     """Returns what one option of a group sets by itself. `name` is what follows `GROUP=`."""
     with hydra_session(Common):
-        settings: Any = OmegaConf.to_container(hydra.compose(f"{group}/{sources.option_name(group, name)}.yaml"))
-    return settings
+        option = f"{group}/{sources.option_name(group, name)}.yaml"
+        return deepcopy(_composed_option(option, repr(ConfigStore.instance().repo)))
+
+
+@lru_cache(maxsize=256)
+def _composed_option(option: str, user_files: str) -> Any:
+    """A study asks for each option hundreds of times. An edit to one of the `user_files` makes another key."""
+    return OmegaConf.to_container(hydra.compose(option))
 
 
 def ablation_settings(name: str) -> dict[str, Any]:
