@@ -33,7 +33,11 @@ def draw_curves(history: Sequence[Mapping[str, float]], best_epoch: int, path: P
         figure.set_layout_engine(None)
         figure.subplots_adjust(0.055, 0.17 / rows, 0.99, 1 - 0.11 / rows, wspace=0.28, hspace=0.42)
         for position, (title, names) in enumerate(lines.items(), start=1):
-            axes = figure.add_subplot(rows, 4, position, title=title, xlabel="epoch")
+            axes = figure.add_subplot(rows, 4, position, xlabel="epoch")
+            # With fixed places for its texts, matplotlib need not measure every tick label to find them.
+            axes.set_title(title, y=1)
+            axes.xaxis.set_label_coords(0.5, -0.13)
+            axes.yaxis.set_label_coords(0, 0.5)
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
             axes.locator_params(axis="y", nbins=5)
             for name in names:
