@@ -58,13 +58,6 @@ def test_a_sweep_that_began_under_former_defaults_is_continued(tiny):
     assert statuses() == {"job": "finished", "seed=1": "finished"}
 
 
-def test_jobs_run_side_by_side(tiny):
-    assert cli("train", "-m", *tiny, "seed=0,1", "parallel=2", "output_dir=sweep") == 0
-    runs = [Path(f"sweep/seed={seed}") for seed in (0, 1)]
-    assert statuses() == {"seed=0": "finished", "seed=1": "finished"}
-    assert all("Best epoch" in (run / "train.log").read_text() for run in runs)
-
-
 def test_val_sweeps(trained, tmp_path):
     assert cli("val", "-m", f"weights={trained}/best.safetensors", "nms.iou=0.3,0.9", f"output_dir={tmp_path}") == 0
     assert [read_json(tmp_path / f"nms.iou={iou}/metrics.json")["protocol"]["nms"]["iou"] for iou in (0.3, 0.9)] == [

@@ -18,8 +18,7 @@ _INFO_TOPICS = ["all", "config", "defaults", "defaults-tree", "plugins", "search
 
 
 def main(words: Sequence[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A character that the terminal lacks must not end a run.
+    escape_unprintable()
     try:
         _dispatch(list(sys.argv[1:] if words is None else words))
     except UserError as error:
@@ -33,6 +32,12 @@ def main(words: Sequence[str] | None = None) -> None:
         _exit(1, f"failed: {error}")
     except KeyboardInterrupt:
         _exit(130, "Interrupted.")
+
+
+def escape_unprintable() -> None:
+    """A character that the terminal lacks must not end a run."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _exit(code: int, message: str) -> None:
@@ -70,7 +75,7 @@ def _dispatch(words: list[str]) -> None:
             raise UserError(f"--config-dir: {options.config_dir} is not a folder.")
         os.environ[sources.USER_CONF] = str(options.config_dir.resolve())
     parsed = overrides.parse(settings, sweep=options.multirun)
-    module = _load(command)
+    module = load_command(command)
     messages.show_messages()
     flag = "--cfg" if options.cfg else "--info" if options.info else "-m" if options.multirun else None
     if flag and not hasattr(module, "sweep" if flag == "-m" else "SCHEMA"):
@@ -85,7 +90,7 @@ def _dispatch(words: list[str]) -> None:
         (module.sweep if flag else module.run)(parsed)
 
 
-def _load(command: str) -> ModuleType:
+def load_command(command: str) -> ModuleType:
     """The imports make a million objects that never die, and that the garbage collector would visit again and again."""
     gc.disable()
     module = importlib.import_module(f"yolov5_lit.cli.{command}")

@@ -1,35 +1,32 @@
 """Runs many trainings. Each is first written down as a run folder, so a job anywhere is just `train resume=FOLDER`."""
 
+import gc
 import logging
 import os
-import subprocess
-import sys
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import torch
 
 from yolov5_lit import hardware
-from yolov5_lit.config.overrides import quoted
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.sources import allow_imports_from_working_folder
 from yolov5_lit.config.trainer import find_launcher, starts_ranks
 from yolov5_lit.config.training_config import compose, differences, identity, stored_config
 from yolov5_lit.errors import RunFailedError, UserError
-from yolov5_lit.training.processes import STARTER
 from yolov5_lit.training.run_folder import RunFolder, locked, output_folder
 from yolov5_lit.training.slurm import require_one_task
-from yolov5_lit.training.tracking import take_agent_run
 from yolov5_lit.workflows.dependencies import Dependencies, require_same_dependencies
 from yolov5_lit.workflows.former_defaults import with_former_defaults
+from yolov5_lit.workflows.job_processes import JobProcess, train_in_own_process
 from yolov5_lit.workflows.launcher import launch
 from yolov5_lit.workflows.messages import show_messages
-from yolov5_lit.workflows.training import Training
+from yolov5_lit.workflows.training import Training, restored_determinism
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +74,7 @@ def run_to_end(run: RunFolder) -> None:
     allow_imports_from_working_folder()
     training = Training(stored_config(run), run)
     if starts_ranks(training.trainer):  # They would repeat this process's whole command, sweep and all.
-        _in_own_process(run)
+        train_in_own_process(run)
     else:
         training.run()
 
@@ -89,60 +86,62 @@ def run_jobs(runs: Sequence[RunFolder], parallel: int = 1, launcher: dict[str, A
     if len(waiting) < len(runs):
         log.info("%d of %d runs are finished already.", len(runs) - len(waiting), len(runs))
     if waiting and launcher:
-        launch(_attempt, [run.path.resolve() for run in waiting], launcher)
+        launch(attempt, [run.path.resolve() for run in waiting], launcher)
     elif parallel > 1:
         _side_by_side(waiting, parallel)
     else:
         for number, run in enumerate(waiting, start=1):
             log.info("\nJob %d of %d", number, len(waiting))
-            _attempt(run.path)
+            attempt(run.path)
 
 
-def _attempt(folder: Path) -> None:
+def attempt(folder: Path) -> None:
+    """Trains one job, and notes a failure in its folder."""
     show_messages()  # Under a launcher this is a new process.
     run = RunFolder(folder)
     try:
-        run_to_end(run)
+        with restored_determinism():
+            run_to_end(run)
     except Exception as error:
         log.error("%s failed: %s", folder, error, exc_info=not isinstance(error, UserError | RunFailedError))
         run.note_failure(error)
+    # The next job in this process must be the run that it would be on its own.
+    torch.compiler.reset()  # PyTorch compiles a function only a few times, and then runs it uncompiled.
+    gc.collect()  # The Trainer and the module refer to each other, and would keep their GPU memory.
 
 
 def _side_by_side(runs: Sequence[RunFolder], parallel: int) -> None:
     """Each job gets an equal share of the cores. The GPUs are dealt out in turn, so several jobs may share one."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else [str(index) for index in range(torch.cuda.device_count())]
-    slots: SimpleQueue[int] = SimpleQueue()
-    for slot in range(parallel):
-        slots.put(slot)
+    waiting = deque(runs)
 
-    def work(run: RunFolder) -> None:
-        slot, cores = slots.get(), str(max(hardware.usable_cores() // parallel, 1))
-        share = {"OMP_NUM_THREADS": cores, hardware.CORES: cores}
-        if gpus:
-            devices = stored_config(run).trainer.get("devices")
-            count = devices if isinstance(devices, int) and devices > 0 else 1
-            share["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[(slot * count + i) % len(gpus)] for i in range(count))
-        try:
-            _in_own_process(run, share, quiet=True)
-            log.info("%s is %s.", run.path, run.status)
-        except RunFailedError as error:
-            log.error("%s failed: %s", run.path, error)
-            run.note_failure(error)
-        slots.put(slot)
+    def work(slot: int) -> None:
+        cores = str(max(hardware.usable_cores() // parallel, 1))
+        with closing(JobProcess()) as process:
+            for run in _taken_from(waiting):
+                share = {"OMP_NUM_THREADS": cores, hardware.CORES: cores}
+                if gpus:
+                    devices = stored_config(run).trainer.get("devices")
+                    count = devices if isinstance(devices, int) and devices > 0 else 1
+                    share["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[(slot * count + i) % len(gpus)] for i in range(count))
+                try:
+                    process.train(run, share)
+                    log.info("%s is %s.", run.path, run.status)
+                except RunFailedError as error:
+                    log.error("%s failed: %s", run.path, error)
+                    run.note_failure(error)
 
     pool = ThreadPoolExecutor(parallel)
     try:
-        list(pool.map(work, runs))
+        list(pool.map(work, range(parallel)))
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, no more jobs start.
+        waiting.clear()  # After Ctrl-C, no more jobs start.
+        pool.shutdown(wait=False)
 
 
-def _in_own_process(run: RunFolder, environment: dict[str, str] | None = None, quiet: bool = False) -> None:
-    variables = take_agent_run() | os.environ | {STARTER: str(os.getpid())} | (environment or {})
-    command = [sys.executable, "-m", "yolov5_lit", "train", f"resume={quoted(run.path)}"]
-    log_file = run.path / "train.log"
-    with log_file.open("ab") if quiet else nullcontext() as output:
-        code = subprocess.run(command, env=variables, stdout=output, stderr=output).returncode
-    if code:
-        raise RunFailedError(run.record().get("error") or f"Exit code {code}." + f" See {log_file}." * quiet)
+def _taken_from(waiting: deque[RunFolder]) -> Iterator[RunFolder]:
+    """Yields the runs of a queue that several threads empty together."""
+    with suppress(IndexError):
+        while True:
+            yield waiting.popleft()
