@@ -13,13 +13,26 @@ FAMILY_PARTS: dict[str, dict[str, str]] = {
     "norm": {"cross_mini_batch": "yolov4.freebies.CrossMiniBatchNorm"},
     "residual": {"weighted": "yolov4.freebies.WeightedSum", "drop_path": "yolov4.freebies.DropPath"},
     "dropout": {"block": "yolov4.freebies.DropBlock"},
-    "pooling": {"aspp": "yolov4.specials.ASPP", "rfb": "yolov4.specials.RFB"},
+    "block": {"c2f": "yolov8.blocks.C2f", "c3k2": "yolov8.blocks.c3k2"},
+    "pooling": {
+        "aspp": "yolov4.specials.ASPP",
+        "rfb": "yolov4.specials.RFB",
+        "residual_sppf": "yolov8.blocks.ResidualSPPF",
+    },
+    "self_attention": {"c2psa": "yolov8.attention.C2PSA"},
+    "backbone": {"yolo11": "yolov8.networks.YOLO11Backbone"},
     "attention": {"se": "yolov4.specials.squeeze_and_excite", "sam": "yolov4.specials.SAM"},
-    "neck": {"sfam": "yolov4.necks.SFAM", "asff": "yolov4.necks.ASFF", "bifpn": "yolov4.necks.BiFPN"},
+    "neck": {
+        "sfam": "yolov4.necks.SFAM",
+        "asff": "yolov4.necks.ASFF",
+        "bifpn": "yolov4.necks.BiFPN",
+        "direct_pan": "yolov8.networks.DirectPAN",
+    },
     "head": {
         "dense": "yolov1.head.DenseHead",
         "decoupled": "yolox.head.DecoupledHead",
         "implicit": "yolov7.head.ImplicitHead",
+        "distance": "yolov8.head.distance_head",
         "classifier": "classifier.head.ClassifierHead",
     },
     # From its outputs to detections
@@ -33,6 +46,7 @@ FAMILY_PARTS: dict[str, dict[str, str]] = {
         "joint": "yolo9000.loss.JointAssigner",
         "simota": "yolox.assigner.SimOTA",
         "anchor_ota": "yolov7.loss.AnchorOTA",
+        "task_aligned": "yolov8.assigner.TaskAligned",
     },
     "box_loss": {
         "root_error": "yolov1.loss.RootError",
@@ -51,6 +65,7 @@ FAMILY_PARTS: dict[str, dict[str, str]] = {
         "darknet": "darknet.loss.DarknetLoss",
         "yolo9000": "yolo9000.loss.YOLO9000Loss",
         "yolox": "yolox.loss.YOLOXLoss",
+        "task_aligned": "yolov8.loss.task_aligned_loss",
         "classification": "classifier.loss.ClassificationLoss",
     },
     # The modules that a row of a layer list can name
@@ -72,15 +87,23 @@ FAMILY_PARTS: dict[str, dict[str, str]] = {
         "RepConv": "yolov7.layers.rep_conv",
         "ELAN": "yolov7.layers.elan",
         "PoolAndStride": "yolov7.layers.pool_and_stride",
+        "Pair": "yolov8.layers.pair",
+        "C2f": "yolov8.layers.c2f",
+        "C3k2": "yolov8.layers.c3k2",
+        "C2PSA": "yolov8.layers.c2psa",
+        "ResidualSPPF": "yolov8.layers.residual_sppf",
     },
     "last_layer": {"IDetect": "yolov7.layers.IMPLICIT_HEAD", "IAuxDetect": "yolov7.layers.AUXILIARY_HEAD"},
+    "layer_list": {"anchor_free": "yolov8.lists.from_ultralytics_form"},  # model files that are not in YOLOv5's form
     # Training
     "callback": {"self_adversarial": "yolov4.self_adversarial.SelfAdversarial"},
     "datamodule": {"tree": "yolo9000.datamodule.TreeDataModule"},
     "model_for_classes": {"softmax": "yolo9000.tree.with_tree"},  # by the model's readout
-    # Released weights, known by a pattern of the file's name, by one tensor's name, or by a row of their layer list
+    # Released weights, known by a pattern of the file's name, by one tensor's name, by the package that
+    # pickled them, or by a row of their layer list
     "importer_by_file": {r"(?i:.*\.weights)|.+\.conv\.\d+": "darknet.importer.import_darknet"},
     "importer_by_tensor": {"backbone.backbone.stem.conv.conv.weight": "yolox.importer.import_yolox"},
+    "importer_by_package": {"ultralytics": "yolov8.importer.import_ultralytics"},
     "training_by_layer": dict.fromkeys(
         ["MP", "SP", "SPPCSPC", "RepConv", "ReOrg", "IDetect", "IAuxDetect"], "yolov7.importer.training_settings"
     ),

@@ -81,7 +81,7 @@ class DenseOutput(NamedTuple):
     class_logits: Tensor  # [B, N, C]
     priors: Priors
     grids: tuple[Grid, ...]
-    auxiliary: DenseOutput | None = None  # the output of a second head that only training uses
+    auxiliary: DenseOutput | None = None  # the output of a second head, which fusing the model drops
     # The detector adds these two, for loss terms that look further back than the head.
     features: tuple[Tensor, ...] = ()  # the neck's feature maps, [B, channels, rows, columns] each, finest first
     images: Tensor | None = None  # [B, 3, H, W] in 0..1
@@ -115,6 +115,7 @@ class Progress(NamedTuple):
 
     fraction: float = 0.0
     images: int = 0
+    of_epochs: float = 0.0  # This is 0 throughout the first epoch, and 1 throughout the last.
 
 
 class Matches(NamedTuple):
@@ -126,7 +127,7 @@ class Matches(NamedTuple):
     prediction: Tensor  # [M] index into N
     target: Tensor  # [M] index into T
     level: Tensor  # [M]
-    weight: Tensor  # [M] 1 or 0
+    weight: Tensor  # [M] 1 or 0 in YOLOv5; other assigners also give values in between
 
     def without_padding(self) -> Matches:
         kept = self.weight.nonzero().squeeze(1)

@@ -1,6 +1,7 @@
 """Turns overrides into a typed config. Hydra composes what the user chose, and that is laid over the defaults."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -166,9 +167,23 @@ def ablation_settings(name: str) -> dict[str, Any]:
     return flattened(settings)
 
 
-def conflicts(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
-    """Returns the keys to which two ablations give different values."""
-    return [key for key in one if key in other and one[key] != other[key]]
+def inherited_settings(name: str) -> list[dict[str, Any]]:
+    """Returns the settings of each ablation that this one builds on, by naming it in its `defaults`."""
+    option = sources.option_name("ablation", name)
+    written = read_yaml(sources.USER_FILES.get(f"ablation/{option}", CONF / "ablation" / f"{option}.yaml")) or {}
+    bases = [each for each in written.get("defaults", []) if isinstance(each, str) and re.fullmatch(r"[^\W_]\w*", each)]
+    return [settings for base in bases for settings in (ablation_settings(base), *inherited_settings(base))]
+
+
+def conflicts(
+    one: Mapping[str, Any], other: Mapping[str, Any], inherited: Sequence[Mapping[str, Any]] = ()
+) -> list[str]:
+    """Returns the keys to which two ablations give different values.
+
+    The second may change a value on purpose that it has `inherited` itself, as c3k2 does with c2f's block.
+    """
+    differing = [key for key in one if key in other and one[key] != other[key]]
+    return [key for key in differing if not any((key, one[key]) in settings.items() for settings in inherited)]
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -219,7 +234,7 @@ def _is_part_argument(override: Override) -> bool:
 def _refuse_conflicts(ablations: Sequence[str]) -> None:
     settings = {name: ablation_settings(name) for name in ablations} if len(ablations) > 1 else {}
     for (first, one), (second, other) in combinations(settings.items(), 2):
-        for key in conflicts(one, other):
+        for key in conflicts(one, other, inherited_settings(second)):
             raise UserError(
                 f"The ablations {first} and {second} conflict: one sets {key.removesuffix('._target_')} to "
                 f"{one[key]}, the other to {other[key]}."

@@ -9,7 +9,7 @@ from yolov5_lit.errors import UserError, require_choice, require_range
 from yolov5_lit.export.formats import FORMATS
 from yolov5_lit.inference.networks import BATCH_SIZE
 from yolov5_lit.ops.letterbox import Letterbox
-from yolov5_lit.ops.nms import NMS
+from yolov5_lit.ops.nms import PredictionNMS
 
 
 @dataclass
@@ -28,7 +28,7 @@ class PredictConfig(Common):
     tile: int | None = None  # Large images are searched in overlapping tiles of this many pixels.
     data: Input = field(default_factory=Input)
     letterbox: Letterbox = field(default_factory=Letterbox)
-    nms: NMS = field(default_factory=NMS.for_prediction)
+    nms: PredictionNMS = field(default_factory=PredictionNMS)
     device: str = "auto"
     precision: str = "auto"
 
@@ -64,7 +64,7 @@ class ExportConfig(Common):
     calibration: str | None = None  # INT8 calibrates on these images, or else on the training split of data.path.
     calibration_images: int = 128
     data: ExportData = field(default_factory=ExportData)
-    nms: NMS = field(default_factory=NMS.for_prediction)
+    nms: PredictionNMS = field(default_factory=PredictionNMS)
 
     def __post_init__(self) -> None:
         require_choice("format", self.format, [*FORMATS, "safetensors"])
@@ -84,9 +84,10 @@ class ExportConfig(Common):
             "calibration is for int8=true.": self.calibration and not self.int8,
             "with_nms=true needs format=onnx.": self.with_nms and self.format != "onnx",
             "with_nms=true takes one image at a time.": self.with_nms and self.data.batch_size not in (None, 1),
-            "The NMS inside a file is greedy, with one class for a box.": self.nms.kind != "greedy"
-            or self.nms.multi_label,
-            "nms.* has an effect only with with_nms=true.": not self.with_nms and self.nms != NMS.for_prediction(),
+            "The NMS inside a file is greedy, with one class for a box.": self.with_nms
+            and (self.nms.kind != "greedy" or self.nms.multi_label),
+            "Apart from nms.kind=none, nms.* has an effect only with with_nms=true.": not self.with_nms
+            and self.nms not in (PredictionNMS(), PredictionNMS(kind="none")),
         }
         for message in filter(errors.get, errors):
             raise UserError(message)

@@ -1,6 +1,7 @@
 """Makes the user's YAML files options of Hydra's groups: those in their `conf/`, and those named by a path."""
 
 import os
+import re
 import sys
 import zlib
 from pathlib import Path
@@ -13,13 +14,15 @@ from yaml import YAMLError
 
 from yolov5_lit.config.yolov5_hyp import from_yolov5_hyp
 from yolov5_lit.errors import UserError, did_you_mean
+from yolov5_lit.family_table import FamilyParts
 from yolov5_lit.files import CONF, read_yaml
-from yolov5_lit.models.layer_list import from_yolov5_form
+from yolov5_lit.models.layer_list import from_yolov5_form, is_anchor_free
 
 GROUPS = ("model", "hyp", "data", "trainer", "callbacks", "logger", "experiment", "debug", "ablation")
 USER_CONF = "YOLOV5_LIT_CONFIG_DIR"
 USER_FILES: dict[str, Path] = {}  # The files that Hydra has been given, by `group/option`.
 _GLOBAL_GROUPS = ("experiment", "debug", "ablation")
+_SIZE_IN_NAME = re.compile(r"(yolov?\d+)([nsmlx])")  # yolo11s.yaml asks for the size s of a layer list.
 
 # A user's file that states anchors includes this mark, and so keeps them when `weights=` has others.
 ConfigStore.instance().store("own_anchors", {"choices": {"anchors": "own"}})
@@ -61,13 +64,17 @@ def option_name(group: str, given: object) -> str:
 
 
 def _register(group: str, name: str, file: Path) -> str:
-    written = read_yaml(file)  # This refuses a file that is too large, or that is no YAML.
+    source = file
+    if group == "model" and not file.exists():  # One file may hold all sizes, and then has none in its name.
+        unsized = file.with_name(_SIZE_IN_NAME.sub(r"\1", file.name, count=1))
+        source = unsized if unsized.is_file() and b"scales" in unsized.read_bytes() else file
+    written = read_yaml(source)  # This refuses a file that is too large, or that is no YAML.
     if not isinstance(written or {}, dict) or (group == "model" and not written):
         raise UserError(f"{file} must hold settings as `key: value` lines.")
     try:  # OmegaConf reads 1e-3 as a number, where plain YAML gives text.
-        settings, package = _translated(group, name, file, OmegaConf.to_container(OmegaConf.load(file)))
+        settings, package = _translated(group, name, file, OmegaConf.to_container(OmegaConf.load(source)))
     except (UserError, OmegaConfBaseException, YAMLError, UnicodeDecodeError, OSError) as error:
-        raise UserError(f"{file}: {' '.join(str(error).split())}") from error
+        raise UserError(f"{source}: {' '.join(str(error).split())}") from error
     model = settings if package == "model" else settings.get("model")
     if isinstance(model, dict) and "anchors" in model:
         settings["defaults"] = ["/own_anchors@_global_", *settings.get("defaults", [])]
@@ -81,6 +88,9 @@ def _translated(group: str, name: str, file: Path, written: Any) -> tuple[dict[s
     if group == "data" and "train" in written:
         raise UserError(f"This describes a dataset. Give it as data.path={file}.")
     if group == "model" and isinstance(written.get("backbone"), list):
+        if is_anchor_free(written):
+            size = match[2] if (match := _SIZE_IN_NAME.search(file.stem)) else None
+            return {"model": FamilyParts("layer_list")["anchor_free"](file.stem, written, size)}, "_global_"
         fits_anchors = {} if isinstance(written.get("anchors"), list) else {"hyp": {"autoanchor": "always"}}
         return {"model": from_yolov5_form(file.stem, written), **fits_anchors}, "_global_"
     if group in _GLOBAL_GROUPS or b"@package _global_" in file.read_bytes():

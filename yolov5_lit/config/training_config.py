@@ -23,6 +23,7 @@ from yolov5_lit.errors import UserError, require_choice
 from yolov5_lit.models.build import build_detector, named_parts
 from yolov5_lit.models.migrations import migrated_model
 from yolov5_lit.models.spec import ModelSpec
+from yolov5_lit.ops.postprocessors import build_postprocessor
 from yolov5_lit.parts import require_trusted, target_of
 from yolov5_lit.training.batch_size import LARGEST, batch_size_for_steps, fitting_batch_size
 from yolov5_lit.training.datamodule import default_image_size
@@ -76,6 +77,7 @@ def compose_training(overrides: Sequence[Override]) -> TrainConfig:
 def _completed(config: TrainConfig, weights: Weights | None, takes_anchors: bool) -> TrainConfig:
     """Fills in what depends on files and on the machine, so that the stored config resumes anywhere."""
     config.hyp = config.hyp.with_gains(config.model.gains)
+    config.nms = config.nms.for_model(build_postprocessor(config.model.postprocessor, TRUST_CONFIG))
     config.logger |= asdict(Tracking.of(config.logger))
     config.data.path = absolute_path(config.data.path)
     for key in ("tree", "tree_map", "class_images"):

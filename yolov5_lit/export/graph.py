@@ -39,7 +39,7 @@ class Graph(nn.Module):
         scores, labels = scores[0].max(dim=1)
         rows = (scores > self.nms.min_score).nonzero().squeeze(1)
         spacing = 0 if self.nms.agnostic else boxes.max() - boxes.min() + 1
-        kept = torchvision.ops.nms(boxes[0, rows] + labels[rows, None] * spacing, scores[rows], self.nms.iou)
+        kept = torchvision.ops.nms(boxes[0, rows] + labels[rows, None] * spacing, scores[rows], self.nms.threshold)
         rows = rows[kept[: self.nms.max_boxes]]
         return boxes[0, rows], scores[rows], labels[rows]
 

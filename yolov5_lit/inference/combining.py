@@ -12,11 +12,17 @@ from yolov5_lit.errors import UserError
 from yolov5_lit.inference.networks import Network
 from yolov5_lit.models.input_size import check_image_size
 from yolov5_lit.ops.letterbox import GREY
+from yolov5_lit.ops.postprocessors import PostProcessor, Suppression, TopK
 from yolov5_lit.structures import Candidates
 
 
 def _pooled(parts: Iterable[Candidates]) -> Candidates:
     return Candidates(*(torch.cat(values, dim=1) for values in zip(*parts, strict=True)))
+
+
+def _for_pooled(postprocessor: PostProcessor) -> PostProcessor:
+    """Each pass finds the same objects, so even a model that needs no NMS by itself needs it here."""
+    return Suppression() if isinstance(postprocessor, TopK) else postprocessor
 
 
 class Ensemble(Network):
@@ -30,7 +36,7 @@ class Ensemble(Network):
         fixed = [member for member in members if member.is_fixed]
         if len(shapes := {member.rectangle or (member.image_size,) * 2 for member in fixed}) > 1:
             raise UserError(f"The models of an ensemble cannot be fixed to different sizes: {sorted(shapes)}.")
-        self.names, self.postprocessor, self.device = first.names, first.postprocessor, first.device
+        self.names, self.postprocessor, self.device = first.names, _for_pooled(first.postprocessor), first.device
         self.precision = "+".join(dict.fromkeys(member.precision for member in members))
         self.stride, self.is_fixed = max(member.stride for member in members), bool(fixed)
         self.strides = (self.stride,)
@@ -59,6 +65,7 @@ class TestTimeAugmentation(Network):
         self.network = network
         for name in Network.__annotations__:
             setattr(self, name, getattr(network, name))
+        self.postprocessor = _for_pooled(network.postprocessor)
 
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
         return _pooled(self._view(images, min_score, *view) for view in self.VIEWS)

@@ -4,7 +4,8 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import astuple, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from yolov5_lit.models.detector import Detector
 from yolov5_lit.models.input_size import check_image_size, fixed_size
 from yolov5_lit.ops.letterbox import Letterbox, fixed_letterbox, to_original
 from yolov5_lit.ops.nms import NMS
-from yolov5_lit.ops.postprocessors import PostProcessor, build_postprocessor
+from yolov5_lit.ops.postprocessors import PostProcessor, TopK, build_postprocessor
 from yolov5_lit.ops.readouts import SigmoidReadout
 from yolov5_lit.structures import Candidates, Detections
 
@@ -61,8 +62,25 @@ class Network(ABC):
         """Runs the network and its post-processor on a letterboxed batch."""
         return self.postprocess(self.candidates(images, nms), placements, nms, classes)
 
+    def for_nms(self, nms: NMS) -> "Network":
+        """Gives the network whose candidates suit these settings. Doing without NMS takes a one-to-one branch."""
+        return self._without_nms if nms.kind == "none" else self
+
+    @cached_property
+    def _without_nms(self) -> "Network":
+        if not isinstance(self.postprocessor, TopK):
+            raise UserError(
+                "nms.kind=none needs a single model with a one-to-one branch, as YOLO26 has, and no tta. "
+                "An exported file holds only one branch, so give nms.kind=none to export too."
+            )
+        return self
+
     def candidates(self, images: Tensor, nms: NMS) -> Candidates:
-        if self.inner_nms and nms != self.inner_nms and not self._warned:
+        if (
+            self.inner_nms
+            and astuple(nms.for_model(self.postprocessor)) != astuple(self.inner_nms)
+            and not self._warned
+        ):
             self._warned = True
             log.warning(
                 "This file has an NMS inside, with min_score=%g, iou=%g and one class for a box. Other nms.* settings "
@@ -70,7 +88,7 @@ class Network(ABC):
                 self.inner_nms.min_score,
                 self.inner_nms.iou,
             )
-        return self(images.to(self.device), nms.min_score)
+        return self.for_nms(nms)(images.to(self.device), nms.min_score)
 
     def postprocess(
         self, candidates: Candidates, placements: Tensor, nms: NMS, classes: list[int] | None
@@ -95,6 +113,13 @@ class TorchNetwork(Network):
         self.names, self.strides, self.postprocessor = detector.names, tuple(detector.strides), detector.postprocessor
         self.image_size, self.is_fixed = image_size, fixed_size(detector) is not None
         self.stride, self.device, self.precision = detector.stride, device, precision
+
+    @cached_property
+    def _without_nms(self) -> Network:
+        if isinstance(self.postprocessor, TopK):
+            return self
+        with torch.inference_mode(False):
+            return TorchNetwork(self.original.without_nms(), self.image_size, self.device, self.precision)
 
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
         is_fp32_on_gpu = self.device.type == "cuda" and self.precision == "32-true"

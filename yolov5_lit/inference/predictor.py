@@ -86,7 +86,8 @@ class Predictor:
                 "not give. Use a single weights file, such as best.safetensors, without tta."
             )
         self.heatmap = heatmap
-        self.batch_size, self.nms = batch_size, nms or NMS.for_prediction()
+        self.batch_size, self.nms = batch_size, (nms or NMS.for_prediction()).for_model(network.postprocessor)
+        network.for_nms(self.nms)  # This refuses at once what the network cannot do.
         self.classes = class_indices(classes, self.names, "The model") if classes is not None else None
         require_range("The number of classes to look for", len(self.names if self.classes is None else self.classes), 1)
 

@@ -104,7 +104,9 @@ def _drop_duplicates(found: Sightings, nms: NMS) -> Sightings:
         better, worse = found.at(first), found.at(second)
         overlap = iou(_clipped(better.boxes, worse.views), worse.boxes)
         are_rivals = (better.labels == worse.labels) | nms.agnostic
-        is_same = are_rivals & ((overlap > nms.iou) | worse.is_cut & (_inside(worse.boxes, better.boxes) > INSIDE))
+        is_same = are_rivals & (
+            (overlap > nms.threshold) | worse.is_cut & (_inside(worse.boxes, better.boxes) > INSIDE)
+        )
         # A piece is easily taken for another class, so less agreement is asked of it.
         is_same |= overlap > torch.where(worse.is_cut, PIECES_IOU, CLOSE_IOU)
         for winner, loser in zip(first[is_same].tolist(), second[is_same].tolist(), strict=True):

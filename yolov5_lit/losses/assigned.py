@@ -76,25 +76,28 @@ class AssignedLoss(nn.Module):
 
     def terms(self, output: DenseOutput, targets: Targets, matches: Matches) -> LossOutput:
         """Gives the three weighted terms for these positive samples."""
-        # Padding spares a GPU from waiting and a compiler from new shapes. Otherwise it is only extra work.
-        padding_helps = not output.class_logits.is_cpu or torch.compiler.is_compiling()
-        if not (padding_helps and self._takes_padding):
-            matches = matches.without_padding()
+        matches = self.trimmed(matches, output)
         errors = self.errors(output, targets, matches)
         box, objectness, classes = self.reduce(errors, output)
         terms = {"box": box, "obj": (objectness * self.level_weights.clone()).sum(), "cls": classes}
         if self.settings.autobalance and self.training:
             self._rebalance(objectness.detach().clone())
+        weighted = {name: self.gains[name] * term for name, term in terms.items()}
+        return LossOutput(weighted, self.counts(targets, matches))
 
-        counts = {
-            f"matches_stride_{stride}": count for stride, count in zip(self.strides, errors.positives, strict=True)
-        }
-        positives_per_target = matches.weight.new_zeros(len(targets.labels)).index_add(
-            0, matches.target, matches.weight
-        )
+    def trimmed(self, matches: Matches, output: DenseOutput) -> Matches:
+        """Padding spares a GPU from waiting and a compiler from new shapes. Otherwise it is only extra work."""
+        padding_helps = not output.class_logits.is_cpu or torch.compiler.is_compiling()
+        return matches if padding_helps and self._takes_padding else matches.without_padding()
+
+    def counts(self, targets: Targets, matches: Matches) -> dict[str, Tensor]:
+        """Counts the positive samples of each level, and the targets that have none."""
+        is_positive = (matches.weight > 0).float()
+        by_level = is_positive.new_zeros(len(self.strides)).index_add(0, matches.level, is_positive)
+        by_target = is_positive.new_zeros(len(targets.labels)).index_add(0, matches.target, is_positive)
         is_padding = targets.boxes[:, 2] <= targets.boxes[:, 0]
-        counts["unmatched_targets"] = ((positives_per_target == 0) & ~is_padding).sum()
-        return LossOutput({name: self.gains[name] * term for name, term in terms.items()}, counts)
+        counts = {f"matches_stride_{stride}": count for stride, count in zip(self.strides, by_level, strict=True)}
+        return counts | {"unmatched_targets": ((by_target == 0) & ~is_padding).sum()}
 
     def errors(self, output: DenseOutput, targets: Targets, matches: Matches) -> Errors:
         rows = rows_of(matches, output, targets)  # [M]
@@ -158,5 +161,5 @@ def pick(logits: Tensor, rows: Tensor) -> Tensor:
 
 def objectness_of(output: DenseOutput) -> Tensor:
     if output.objectness_logits is None:
-        raise UserError("This loss needs a head with objectness. Give a head without it a model.loss of its own.")
+        raise UserError("This loss needs a head with objectness. Give a head without it a model.loss that suits it.")
     return output.objectness_logits

@@ -30,6 +30,7 @@ class CSPDarknet(nn.Module):
         block: ModuleFactory,
         pooling: ModuleFactory,
         pooling_first: bool = False,
+        self_attention: ModuleFactory = nn.Identity,
     ) -> None:
         super().__init__()
         self.stem = stem(3, channels[0])
@@ -42,6 +43,8 @@ class CSPDarknet(nn.Module):
             if is_last:
                 stage["pooling"] = pooling(width, width)
                 stage.move_to_end("block" if pooling_first else "pooling")
+                if not isinstance(attention := self_attention(width), nn.Identity):  # YOLOv5 itself has none.
+                    stage["self_attention"] = attention
             self.stages[f"p{level}"] = nn.Sequential(stage)
             self.features.append(FeatureSpec(width, 2**level))
 

@@ -55,6 +55,7 @@ _CORE_PARTS: dict[str, dict[str, Any]] = {
     "stem": {"conv": conv_stem, "focus": Focus, "none": nn.Identity},
     "block": {"c3": C3, "bottleneck_csp": BottleneckCSP, "residual": ResidualStack},
     "pooling": {"sppf": SPPF, "spp": SPP, "none": nn.Identity},
+    "self_attention": {"none": nn.Identity},
     "backbone": {"csp_darknet": CSPDarknet, "timm": TimmBackbone},
     "dropout": {"none": nn.Identity, "spatial": partial(nn.Dropout2d, p=0.1)},
     "neck": {"pan": PAN, "separate": SeparateLevels, "none": NoNeck},
@@ -124,7 +125,8 @@ def build_detector(
             editor = Editor(detector, calls, common, initial_weights, trial_size([detector], image_size))
             editor.apply(_BUILT_IN_EDITS, trust)
     calls.clear()  # A user's block may keep its `conv` argument, and with it this record.
-    chosen = [slot for slot in ("activation", "norm", "residual") if getattr(spec, slot) != getattr(ModelSpec, slot)]
+    optional = ("activation", "norm", "residual", "self_attention")
+    chosen = [slot for slot in optional if getattr(spec, slot) != getattr(ModelSpec, slot)]
     detector.unused_settings = [slot for slot in chosen if not parts[slot].was_called]
     return detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -154,6 +156,7 @@ def _from_parts(
         repeats=[spec.scaled_repeats(repeats) for repeats in spec.repeats],
         stem=partial(make["stem"], **{**common, "conv": stem_conv}),
         **{slot: partial(make[slot], **common) for slot in ("block", "pooling")},
+        self_attention=partial(make["self_attention"], repeats=spec.scaled_repeats(spec.neck_repeats), **common),
         **common,
     )
     taps = _taps(backbone, strides=[2**level for level in range(spec.first_level, len(channels) + 1)])

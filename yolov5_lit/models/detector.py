@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from yolov5_lit.errors import UserError
 from yolov5_lit.hardware import autocast_is_on
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.ops.coders import BoxCoder
-from yolov5_lit.ops.postprocessors import PostProcessor
+from yolov5_lit.ops.postprocessors import PostProcessor, TopK
 from yolov5_lit.ops.readouts import SigmoidReadout
 from yolov5_lit.parts import offers_method
 from yolov5_lit.structures import Candidates, DenseOutput
@@ -83,9 +85,22 @@ class Detector(nn.Module):
         boxes = self.coder.decode(output.box_logits.float(), output.priors)
         return Candidates(boxes, self.readout.scores(output.objectness_logits, output.class_logits))
 
+    def without_nms(self) -> Detector:
+        """Returns this detector with the top-k post-processor, for `nms.kind=none`. The two share their layers."""
+        if not isinstance(self.postprocessor, TopK) and not offers_method(self.head, "without_nms"):
+            raise UserError(
+                f"nms.kind=none needs a model with a one-to-one branch, as YOLO26 has. {self.spec.name} has none, "
+                "and would find each object many times."
+            )
+        detector = copy.copy(self)
+        detector.spec, detector.postprocessor = replace(self.spec, postprocessor="top_k"), TopK()
+        return detector
+
     def folded(self) -> Detector:
         """Returns a fused copy for inference only: every module that has a `fold()` method has merged its layers."""
         detector = copy.deepcopy(self).eval().requires_grad_(False)
+        if isinstance(self.postprocessor, TopK) and offers_method(self.head, "without_nms"):
+            detector.head = detector.head.without_nms()  # type: ignore[operator]
         for module in list(detector.modules()):
             if offers_method(module, "fold"):
                 module.fold()  # type: ignore[operator]

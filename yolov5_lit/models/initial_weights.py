@@ -14,6 +14,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from yolov5_lit.blocks.conv import ConvBlock
 from yolov5_lit.models.heads import AnchorHead
+from yolov5_lit.parts import offers_method
 
 
 class InitialWeights:
@@ -45,6 +46,9 @@ class InitialWeights:
                     self.seed_for(f"{name}.{level}")
                     conv.reset_parameters()  # type: ignore[operator]
                 module.add_initial_biases()
+        for module in model.modules():
+            if offers_method(module, "copy_first_branch"):  # A head with two branches may want them to start equal.
+                module.copy_first_branch()
 
     def _note_default(self, parent: nn.Module, name: str, child: Any) -> None:
         if isinstance(parent, ConvBlock) and name == "conv" and not hasattr(parent, "conv"):

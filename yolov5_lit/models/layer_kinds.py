@@ -101,7 +101,8 @@ def _bottleneck(row: Row, channels: int, shortcut: bool = True, groups: int = 1,
     return Layer(csp.Bottleneck(row.channels, int(width * hidden), adds, row.conv, row.residual, width), width)
 
 
-def _c3(row: Row, channels: int, shortcut: bool = True) -> Layer:
+def _c3(row: Row, channels: int, shortcut: bool = True, groups: int = 1, hidden: float = 0.5) -> Layer:
+    require_value([groups, hidden], [1, 0.5], "groups and expansion")
     width = row.scaled(channels)
     return Layer(csp.C3(row.channels, width, row.repeats, shortcut, row.conv, row.residual), width, 1, True)
 

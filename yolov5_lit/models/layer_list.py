@@ -78,7 +78,7 @@ def build_lists(
     calls: Calls,
 ) -> tuple[LayerList, LayerList]:
     """Returns the backbone and the neck. `parts` has the model's `conv`, `activation`, `norm` and `residual`."""
-    rows, in_backbone = _rows(spec.layers), len(spec.layers["backbone"])
+    rows, in_backbone = checked_rows(spec.layers), len(spec.layers["backbone"])
     features, sources, layers, parameters = {IMAGE: FeatureSpec(3, 1)}, {}, {}, 0
     for index, (source, number, kind, arguments) in enumerate(rows):
         try:
@@ -135,7 +135,7 @@ def own_parts(layers: Mapping[str, Any]) -> Iterator[tuple[str, PartSpec]]:
     """Yields the entries of a layer list that may name the user's own code."""
     if layers:
         yield "layers.backbone_activation", layers.get("backbone_activation")
-        yield from (("layers", kind) for _, _, kind, _ in _rows(layers) if kind not in KINDS)
+        yield from (("layers", kind) for _, _, kind, _ in checked_rows(layers) if kind not in KINDS)
 
 
 def activation_spec(text: str) -> PartSpec:
@@ -159,7 +159,8 @@ def _named_activation(
     return usual if word is True else activations(activation_spec(word)) if word else nn.Identity
 
 
-def _rows(layers: Mapping[str, Any]) -> list[Sequence[Any]]:
+def checked_rows(layers: Mapping[str, Any]) -> list[Sequence[Any]]:
+    """Returns the rows of the backbone and then of the head."""
     for key in layers.keys() - {"backbone", "head", "backbone_activation"}:
         raise UserError(f"model.layers has no key '{key}'.")
     if not all(isinstance(layers.get(key), list) and layers[key] for key in ("backbone", "head")):
@@ -219,8 +220,8 @@ def _own_layer(part: Part, calls: Calls, row: Row, *arguments: Any) -> Layer:
     module that takes `repeats` gets the row's number, and is not stacked.
     """
     keywords = {"conv": row.conv, "activation": row.activation, "norm": row.norm, "residual": row.residual}
-    args = [row.channels, *(row.scaled(each["scaled"]) if _is_scaled(each) else each for each in arguments)]
-    takes_repeats = any(map(_is_scaled, arguments)) and "repeats" in part.accepted
+    args = [row.channels, *(row.scaled(each["scaled"]) if is_scaled(each) else each for each in arguments)]
+    takes_repeats = any(map(is_scaled, arguments)) and "repeats" in part.accepted
     if takes_repeats:
         names = list(inspect.signature(part.factory).parameters)
         position = names.index("repeats") if "repeats" in names else 2  # A subclass hands `*args` on to C3.
@@ -234,13 +235,14 @@ def _own_layer(part: Part, calls: Calls, row: Row, *arguments: Any) -> Layer:
     return Layer(module.train(), channels, 32 / side, takes_repeats)
 
 
-def _is_scaled(argument: Any) -> bool:
+def is_scaled(argument: Any) -> bool:
+    """Tells whether an argument of a user's row counts channels, and so follows the model's width."""
     return isinstance(argument, Mapping) and list(argument) == ["scaled"]
 
 
 def count_levels(layers: Mapping[str, Any]) -> int:
     """Returns the number of feature maps on which a layer list predicts. An auxiliary head's maps do not count."""
-    inputs, _, kind, _ = _rows(layers)[-1]
+    inputs, _, kind, _ = checked_rows(layers)[-1]
     return len(inputs) // HEADS[kind].maps_per_level if isinstance(inputs, list) else 1
 
 
@@ -248,6 +250,13 @@ def square_anchors(levels: int, count: int) -> list[list[int]]:
     """Returns `count` squares of growing size for each level. They stand in until AutoAnchor has fitted real ones."""
     sides = [[round(16 * 3 ** (level + step / count)) for step in range(count)] for level in range(levels)]
     return [[side for side in row for _ in range(2)] for row in sides]
+
+
+def is_anchor_free(layout: Mapping[str, Any]) -> bool:
+    """Tells whether a model file is one of the `ultralytics` package, whose last row is not given any anchors."""
+    last = layout["head"][-1] if isinstance(layout.get("head"), list) and layout["head"] else None
+    arguments = last[-1] if isinstance(last, list) and last and isinstance(last[-1], list) else []
+    return "anchors" not in layout and ("scales" in layout or (bool(arguments) and "anchors" not in arguments))
 
 
 def from_yolov5_form(name: str, layout: Mapping[str, Any]) -> dict[str, Any]:
@@ -258,7 +267,7 @@ def from_yolov5_form(name: str, layout: Mapping[str, Any]) -> dict[str, Any]:
     if layout.get("ch", 3) != 3:
         raise UserError("A layer list's `ch` must be 3.")
     layers = {key: layout.get(key) for key in ("backbone", "head")}
-    kind, levels = _rows(layers)[-1][2], count_levels(layers)
+    kind, levels = checked_rows(layers)[-1][2], count_levels(layers)
     anchors = layout.get("anchors", 3)
     if type(anchors) is int:
         require_range("A layer list's anchors", anchors, 1, 100)

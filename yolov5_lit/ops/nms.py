@@ -1,7 +1,7 @@
 """Non-maximum suppression (NMS), which leaves one box for each object out of many overlapping candidates."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 import torchvision
@@ -20,10 +20,13 @@ _BOXES_A_CALL = 40_000  # the GPU kernel keeps a bit for each pair of boxes
 class NMS:
     """The settings of NMS, and NMS itself. The defaults are for evaluation, where even unlikely boxes add recall."""
 
-    kind: str = "greedy"  # greedy, merge, diou or soft
+    USUAL_IOU: ClassVar[float] = 0.6
+
+    kind: str = "greedy"  # greedy, merge, diou or soft; or none, for a model that has learnt to do without
     agnostic: bool = False  # let boxes of different classes suppress each other
     min_score: float = 0.001  # the confidence threshold
-    iou: float = 0.6  # a box is suppressed if a more confident one overlaps it by more than this
+    # A box is suppressed if a more confident one overlaps it by more than this. null: the model's own, or `USUAL_IOU`
+    iou: float | None = None
     multi_label: bool = True  # a box is a candidate for every class above `min_score`, not only for its best
     max_candidates: int | None = None  # null: 100 for each of `max_boxes`, and at least 30,000
     max_boxes: int | None = None  # in one image. null: no limit in prediction, and `evaluation.limits` in evaluation
@@ -31,9 +34,9 @@ class NMS:
     whole_batch: bool = False  # one call for all images, which is quicker on a GPU and slower on a CPU
 
     def __post_init__(self) -> None:
-        require_choice("nms.kind", self.kind, ["greedy", "merge", "diou", "soft"])
+        require_choice("nms.kind", self.kind, ["greedy", "merge", "diou", "soft", "none"])
         require_range("nms.min_score", self.min_score, 0, 1)
-        require_range("nms.iou", self.iou, 0, 1)
+        require_range("nms.iou", self.threshold, 0, 1)
         require_range("nms.max_candidates", 1 if self.max_candidates is None else self.max_candidates, 1)
         require_range("nms.max_boxes", 1 if self.max_boxes is None else self.max_boxes, 1)
         require_range("nms.soft_sigma", self.soft_sigma, 1e-6)
@@ -41,7 +44,16 @@ class NMS:
     @classmethod
     def for_prediction(cls, **changes: Any) -> "NMS":
         """Gives the settings for a person, who wants only the likely boxes, with one class each."""
-        return replace(cls(min_score=0.25, iou=0.45, multi_label=False), **changes)
+        return PredictionNMS(**changes)
+
+    @property
+    def threshold(self) -> float:
+        return self.USUAL_IOU if self.iou is None else self.iou
+
+    def for_model(self, postprocessor: object) -> Self:
+        """Settles `iou`, if it was left open. A model that is published with another has that in its post-processor."""
+        own = getattr(postprocessor, "iou", None) if self.iou is None else None
+        return replace(self, iou=self.threshold if own is None else own)
 
     @property
     def _box_limit(self) -> int:
@@ -53,6 +65,8 @@ class NMS:
 
     def __call__(self, boxes: Tensor, scores: Tensor) -> Detections:
         """Runs NMS on one image's [K, 4] boxes and [K, C] confidences."""
+        if self.kind == "none":
+            return self.most_confident(boxes, scores)
         candidates = self._candidates(boxes.float(), scores.float())
         if len(candidates) > _MOST_CANDIDATES and not (self.max_boxes or self.max_candidates):
             raise UserError(
@@ -66,7 +80,8 @@ class NMS:
 
     def most_confident(self, boxes: Tensor, scores: Tensor) -> Detections:
         """Applies `min_score` and `max_boxes` to one image, without suppressing anything."""
-        return _best(self._candidates(boxes.float(), scores.float()), self._box_limit)
+        settings = replace(self, multi_label=False) if self.agnostic else self
+        return _best(settings._candidates(boxes.float(), scores.float()), self._box_limit)
 
     def batch(self, candidates: Candidates) -> list[Detections]:
         """Runs NMS on each image of a batch."""
@@ -104,7 +119,7 @@ class NMS:
         boxes = candidates.boxes.double()  # so that the move rounds nothing
         if len(boxes):
             boxes = boxes + groups[:, None] * (boxes.max() - boxes.min() + 1)
-        return torchvision.ops.nms(boxes, candidates.scores.double(), self.iou)
+        return torchvision.ops.nms(boxes, candidates.scores.double(), self.threshold)
 
     def _candidates(self, boxes: Tensor, scores: Tensor) -> Detections:
         live = (scores.amax(dim=1) > self.min_score).nonzero().squeeze(1)
@@ -136,7 +151,7 @@ class NMS:
         """Moves each kept box to the confidence-weighted mean of the candidates that overlap it."""
         merged = []
         for boxes, labels in zip(kept.boxes.split(USUAL_BOXES), kept.labels.split(USUAL_BOXES), strict=True):
-            overlapping = iou(boxes[:, None], candidates.boxes) > self.iou  # [boxes, candidates]
+            overlapping = iou(boxes[:, None], candidates.boxes) > self.threshold  # [boxes, candidates]
             weights = (overlapping & self._rivals(labels[:, None], candidates.labels)) * candidates.scores.double()
             total = weights.sum(dim=1, keepdim=True)  # 0 for a box with no area, which does not even overlap itself
             merged.append(torch.where(total > 0, (weights @ candidates.boxes.double() / total).float(), boxes))
@@ -159,9 +174,19 @@ class NMS:
             if self.kind == "soft":
                 scores[rivals] *= torch.exp(-iou(boxes[best], boxes[rivals]).square() / self.soft_sigma)
             else:
-                scores[rivals] *= diou(boxes[best], boxes[rivals]) <= self.iou
+                scores[rivals] *= diou(boxes[best], boxes[rivals]) <= self.threshold
             scores[best] = 0
         return Detections(boxes[kept], scores.new_tensor(kept_scores), labels[kept])
+
+
+@dataclass
+class PredictionNMS(NMS):
+    """These are the defaults of `predict` and the `Predictor`."""
+
+    USUAL_IOU: ClassVar[float] = 0.45
+
+    min_score: float = 0.25
+    multi_label: bool = False
 
 
 def _best(candidates: Detections, count: int) -> Detections:

@@ -1,6 +1,7 @@
 """A post-processor turns the thousands of candidates of each image into its few detections."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Protocol
 
 from yolov5_lit.family_table import with_families
@@ -14,11 +15,14 @@ class PostProcessor(Protocol):
         """Gives each image's detections. With `classes`, only those are looked for, and labels index that list."""
 
 
+@dataclass(frozen=True)
 class Suppression:
     """Non-maximum suppression, which YOLOv5 needs because it trains several predictions to find each object."""
 
+    iou: float | None = None  # This is the model's own default of `nms.iou`.
+
     def __call__(self, candidates: Candidates, settings: NMS, classes: list[int] | None) -> list[Detections]:
-        return settings.batch(only_classes(candidates, classes, settings.multi_label))
+        return settings.for_model(self).batch(only_classes(candidates, classes, settings.multi_label))
 
 
 class TopK:

@@ -67,7 +67,8 @@ class Schedule:
         return momentum and max(momentum, min(momentum / self.relative_length**0.5, 0.5))
 
     def progress(self, batch: int) -> Progress:
-        return Progress(batch / (self.epochs * self.batches_per_epoch), batch * self.batch_size)
+        of_epochs = batch // self.batches_per_epoch / max(self.epochs - 1, 1)
+        return Progress(batch / (self.epochs * self.batches_per_epoch), batch * self.batch_size, of_epochs)
 
     def accumulation(self, batch: int) -> int:
         """Gives the number of batches whose gradients are summed before the optimiser steps."""

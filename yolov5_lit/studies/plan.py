@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from yolov5_lit.config.composing import ablation_settings, conflicts, flattened, typed
+from yolov5_lit.config.composing import ablation_settings, conflicts, flattened, inherited_settings, typed
 from yolov5_lit.config.overrides import FOLDER_KEYS, Override, as_list, parse, quoted, take
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.training_config import compose_training
@@ -16,7 +16,7 @@ from yolov5_lit.errors import UserError, did_you_mean, require_choice, require_r
 from yolov5_lit.files import read_yaml, write_text
 from yolov5_lit.studies.designs import BASELINE, Combination, combinations_of
 from yolov5_lit.studies.report import MARGIN
-from yolov5_lit.studies.results import DESIGNS, FACTORIAL, ONE_AT_A_TIME
+from yolov5_lit.studies.results import CUMULATIVE, DESIGNS, FACTORIAL, ONE_AT_A_TIME
 from yolov5_lit.studies.views import MAX_VIEWS
 
 STUDY_FILE = "study.yaml"
@@ -70,7 +70,9 @@ class StudyPlan:
         """Two variants must not set the same key, since one would silently undo the other when both are on."""
         settings = {name: _settings_of(words) for name, words in self.variants.items()}
         for one, other in combinations(settings, 2):
-            for key in conflicts(settings[one], settings[other]):
+            later = _without_ablations(self.variants[other])[1] if self.design == CUMULATIVE else []
+            inherited = [_by_slot(each) for name in later for each in inherited_settings(name)]
+            for key in conflicts(settings[one], settings[other], inherited):
                 raise UserError(
                     f"{one} and {other} give {key} different values, so design={self.design} cannot combine them. "
                     f"Leave one out, or compare them with design={ONE_AT_A_TIME}."
@@ -182,6 +184,10 @@ def _settings_of(words: Sequence[str]) -> dict[str, Any]:
     overrides, ablations = _without_ablations(words)
     settings = {key: value for name in ablations for key, value in ablation_settings(name).items()}
     settings |= flattened({each.key.lstrip("~"): each.value if each.text else None for each in overrides})
+    return _by_slot(settings)
+
+
+def _by_slot(settings: dict[str, Any]) -> dict[str, Any]:
     return {key.removesuffix("._target_"): value for key, value in settings.items()}
 
 

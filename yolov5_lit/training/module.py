@@ -69,6 +69,8 @@ class DetectionModule(LightningModule):
         self.prediction_nms = NMS.for_prediction(kind=self.nms.kind, agnostic=self.nms.agnostic)
         self.wants_compiling, self.seed, self.trust = compile, seed, trust
 
+        if self.nms.kind == "none":
+            detector.without_nms()  # This refuses a model that needs NMS now, and not after its first epoch.
         self.detector = detector.train()
         self.average = MovingAverage(detector, self.optimisation.ema_decay, self.optimisation.ema_ramp)
         freeze(detector, self.optimisation.freeze)
@@ -238,7 +240,8 @@ class DetectionModule(LightningModule):
         if distributed.is_initialized():  # each rank has its own BatchNorm statistics, and the first's are saved
             for buffer in self.average.model.buffers():
                 distributed.broadcast(buffer, src=0)
-        return TorchNetwork(self.average.model, self.image_size, self.device, self.trainer.precision)
+        model = self.average.model.without_nms() if self.nms.kind == "none" else self.average.model
+        return TorchNetwork(model, self.image_size, self.device, self.trainer.precision)
 
     def on_validation_epoch_start(self) -> None:
         loader = self.trainer.test_dataloaders if self.trainer.testing else self.trainer.val_dataloaders

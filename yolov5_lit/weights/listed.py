@@ -15,6 +15,7 @@ from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.heads import level_name
 from yolov5_lit.models.layer_list import activation_spec, from_yolov5_form
 from yolov5_lit.models.spec import ModelSpec
+from yolov5_lit.parts import PartSpec
 from yolov5_lit.weights.format import Weights, first_misfit
 from yolov5_lit.weights.pickles import StandIn
 from yolov5_lit.weights.stand_ins import activation_of, acts_alike, children, class_names, modules, tensors
@@ -38,7 +39,7 @@ def import_listed(model: StandIn) -> Weights:
             state |= dict(tensors(layer, f"{name}."))
 
     wanted = ours.state_dict()
-    _unfuse(state, wanted, spec.norm["eps"])
+    unfuse(state, wanted, spec.norm["eps"])
     if misfit := first_misfit(state, wanted):
         raise ValueError(f"its tensors differ from its list at {misfit}")
     return Weights(spec, names, spec.image_size, state)
@@ -48,8 +49,7 @@ def _describe(model: StandIn) -> ModelSpec:
     layout = {key: value for key, value in model.fields["yaml"].items() if key not in ("anchors", "activation")}
     settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(from_yolov5_form("listed", layout)))
     rows = [*settings["layers"]["backbone"], *settings["layers"]["head"]]
-    convs = (children(each)["act"] for each in modules(model) if each.kind == "Conv")
-    settings["activation"] = activation_of(next(each for each in convs if each.kind != "Identity"))
+    settings["activation"] = usual_activation(model)
     for _, _, kind, arguments in rows:  # This lets `model.activation` reach a list that names it in each row.
         if (
             kind == "Conv"
@@ -57,12 +57,21 @@ def _describe(model: StandIn) -> ModelSpec:
             and activation_spec(arguments[-1]) == settings["activation"]
         ):
             arguments[-1] = True
-    (eps,) = {each.fields["eps"] for each in modules(model) if each.kind == "BatchNorm2d"} or {1e-3}
-    settings["norm"] = {"_target_": "batch", "eps": float(eps)}
+    settings["norm"] = norm_of(model)
     families = FamilyParts("training_by_layer")
     if foreign := next((kind for _, _, kind, _ in rows if kind in families), None):
         settings |= families[foreign](settings)
     return msgspec.convert(settings, ModelSpec)
+
+
+def usual_activation(model: StandIn) -> PartSpec:
+    convs = (children(each)["act"] for each in modules(model) if each.kind == "Conv")
+    return activation_of(next(each for each in convs if each.kind != "Identity"))
+
+
+def norm_of(model: StandIn) -> dict[str, Any]:
+    (eps,) = {each.fields["eps"] for each in modules(model) if each.kind == "BatchNorm2d"} or {1e-3}
+    return {"_target_": "batch", "eps": float(eps)}
 
 
 def _head_state(head: StandIn, model: StandIn) -> dict[str, Tensor]:
@@ -78,7 +87,7 @@ def _head_state(head: StandIn, model: StandIn) -> dict[str, Tensor]:
     return state
 
 
-def _unfuse(state: dict[str, Tensor], wanted: dict[str, Tensor], eps: float) -> None:
+def unfuse(state: dict[str, Tensor], wanted: dict[str, Tensor], eps: float) -> None:
     """Gives a convolution that was stored fused a BatchNorm that only adds its bias, and a RepConv an idle branch."""
     for block in [
         name.removesuffix(".norm.bias") for name in wanted if name.endswith(".norm.bias") and name not in state

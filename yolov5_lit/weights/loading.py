@@ -21,15 +21,17 @@ from yolov5_lit.weights.pickles import read_pickle
 
 log = logging.getLogger(__name__)
 
-RELEASE_URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0"
+RELEASE_URLS = {  # Each pattern stands for the official names that are published there.
+    r"yolov5[nsmlx]6?\.pt": "https://github.com/ultralytics/yolov5/releases/download/v7.0",
+    r"(yolov5[nsmlx]6?u|yolo(v8|11|26)[nsmlx])\.pt": "https://github.com/ultralytics/assets/releases/download/v8.4.0",
+}
 CHECKPOINT_KEY = "yolov5_lit"  # A training checkpoint keeps its weights' metadata under this key.
-_OFFICIAL_NAME = re.compile(r"yolov5[nsmlx]6?\.pt")
 _EXPORTED = (".onnx", ".xml", ".torchscript", ".pt2", ".tflite", ".engine")
 _EMA_PREFIX = "average.model."
 
 
 def load_weights(name: str | Path) -> Weights:
-    """Takes our `.safetensors` or `.ckpt`, a file of YOLOv5, YOLOv7, YOLOX or Darknet, or an official file's name."""
+    """Takes our `.safetensors` or `.ckpt`, another YOLO's weights file, or an official file's name."""
     path = locate_weights(name)
     weights = _read(path)
     if "${" in json.dumps(asdict(weights.spec)):  # In a config this could read the environment.
@@ -64,10 +66,10 @@ def locate_weights(name: str | Path, key: str = "weights") -> Path:
     path = Path(name).expanduser()
     if path.is_file():
         return path
-    if _OFFICIAL_NAME.fullmatch(str(name)):
+    for release in (url for pattern, url in RELEASE_URLS.items() if re.fullmatch(pattern, str(name))):
         cached = cache_folder("weights") / name
         if not cached.exists():
-            _download(f"{os.environ.get('YOLOV5_LIT_WEIGHTS_URL', RELEASE_URL).rstrip('/')}/{name}", cached)
+            _download(f"{os.environ.get('YOLOV5_LIT_WEIGHTS_URL', release).rstrip('/')}/{name}", cached)
         return cached
     if path.is_dir():
         raise UserError(f"{key}: {path} is a folder. A run's weights are in {path / 'best.safetensors'}.")
@@ -75,7 +77,7 @@ def locate_weights(name: str | Path, key: str = "weights") -> Path:
 
 
 def _download(url: str, path: Path) -> None:
-    log.info("Downloading %s (Ultralytics' weights, under their licence) to %s", url, path)
+    log.info("Downloading %s (Ultralytics' weights, under their licence, the AGPL-3.0) to %s", url, path)
     try:
         with urllib.request.urlopen(url, timeout=30) as response:
             content = response.read()  # This raises an error if fewer bytes come than were announced.

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from yolov5_lit.errors import UserError
+from yolov5_lit.family_table import FamilyParts
 from yolov5_lit.models.build import build_detector
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import target_of
@@ -29,20 +30,22 @@ from yolov5_lit.weights.stand_ins import (
 )
 
 IMAGE_SIZE = 640
-_MISFITS = (KeyError, IndexError, TypeError, AttributeError, ValueError, RuntimeError, UserError)
+MISFITS = (KeyError, IndexError, TypeError, AttributeError, ValueError, RuntimeError, UserError)
 _SIZES = {(0.33, 0.25): "n", (0.33, 0.5): "s", (0.67, 0.75): "m", (1.0, 1.0): "l", (1.33, 1.25): "x"}
 
 
 def import_official(path: Path, checkpoint: Any) -> Weights:
     model = (checkpoint.get("ema") or checkpoint.get("model")) if isinstance(checkpoint, dict) else checkpoint
+    if isinstance(model, StandIn) and model.package in (importers := FamilyParts("importer_by_package")):
+        return importers[model.package](path, model, checkpoint)
     if not isinstance(model, StandIn) or model.kind not in ("Model", "DetectionModel"):
-        raise UserError(f"{path}: holds no YOLOv5, YOLOv7 or YOLOX detection model.")
+        raise UserError(f"{path}: holds no detection model of YOLOv5, YOLOv7, YOLOX or the `ultralytics` package.")
     try:
         if not (unknown := unknown_blocks(model)):
-            with suppress(*_MISFITS):
+            with suppress(*MISFITS):
                 return _import(model)
             return import_listed(model)
-    except _MISFITS as error:
+    except MISFITS as error:
         cause = str(error).rstrip(".")
         raise UserError(
             f"{path}: its network is not one of YOLOv5 v5.0 to v7.0, or a layer list that can be read ({cause})."

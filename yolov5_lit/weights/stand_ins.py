@@ -1,4 +1,4 @@
-"""Reads the tree of stand-ins that a pickled YOLOv5 or YOLOv7 model has become."""
+"""Reads the tree of stand-ins that a pickled model of YOLOv5 or of its descendants has become."""
 
 from collections.abc import Iterator
 
@@ -40,12 +40,18 @@ _CHILDREN = {
         "cv7": "join",
     },
     "RepConv": {"rbr_dense": "spatial", "rbr_1x1": "pointwise", "rbr_reparam": "spatial.conv"},
+    "Pair": {"cv1": "first", "cv2": "second"},
+    **{kind: {"cv1": "entry", "m": "units", "cv2": "join"} for kind in ("C2f", "C3k2", "C2PSA")},
+    "C3k": _CSP | {"cv3": "join"},
+    "ResidualSPPF": {"cv1": "reduce", "cv2": "join"},
+    "PSABlock": {"attn": "attention", "ffn": "feed_forward"},
+    "Attention": {"pe": "position", "proj": "project"},
 }
 # These modules have children that are plain sequences, whose members we name or number differently.
 _GRANDCHILDREN = {"RepConv": {"0": "conv", "1": "norm"}, "GhostBottleneck": {"2": "1"}}
 # These kinds of module occur only inside the layers that a list names.
 _INNER_KINDS = {
-    *("Sequential", "ModuleList", "Conv2d", "BatchNorm2d", "SyncBatchNorm", "Dropout", "Dropout2d"),
+    *("Sequential", "ModuleList", "Conv2d", "BatchNorm2d", "SyncBatchNorm", "Dropout", "Dropout2d", "DFL"),
     *("Linear", "MultiheadAttention", "NonDynamicallyQuantizableLinear", "_LinearWithBias", "ImplicitA", "ImplicitM"),
 }
 

@@ -49,6 +49,8 @@ def transfer(weights: Weights, detector: Detector, trust: Collection[str] = ()) 
     sources = _sources(weights, source, detector)
     stored = {name: weights.state[stored_name] for name, stored_name in sources.items()}
     stored |= _converted_stem(state, weights.state) | _as_implicit(state, weights.state)
+    # A second branch that the weights lack starts as a copy of the first, as it does from random weights.
+    stored = {name.replace("head.", "head.one_to_one.", 1): stored[name] for name in stored} | stored
     classes, output_layers = _shared_classes(weights, detector), output_parameters(detector)
 
     kept: dict[str, int] = {}  # This counts the values that were copied into each tensor.
@@ -65,6 +67,8 @@ def transfer(weights: Weights, detector: Detector, trust: Collection[str] = ()) 
             if new[:, 0].shape == old[:, 0].shape:
                 new[:, new_rows] = old[:, old_rows].to(new)
                 kept[name] = new[:, new_rows].numel()
+            else:  # The layers before this one have other widths, so nothing of its classes carries over.
+                classes = {}
         elif new.shape == old.shape:
             kept[name] = new.copy_(old).numel()
 

@@ -54,7 +54,9 @@ class Export:
             require_unused(Path(config.output_dir).expanduser())
         weights = load_weights(config.weights)
         self.held_out_by = weights.held_out_by
-        self.detector = detector = weights.detector(config.trust)
+        detector = weights.detector(config.trust)
+        self.detector = detector = detector.without_nms() if config.nms.kind == "none" else detector
+        self.nms = config.nms.for_model(detector.postprocessor) if config.with_nms else None
         sides = config.data.sides or [weights.image_size]
         for side in sides:
             check_detector_size(detector, side)
@@ -79,7 +81,7 @@ class Export:
             if self.kind:
                 if config.with_nms:  # NMS may leave no box to compare, so the network is checked without it too.
                     report["check_without_nms"] = self._convert(self.kind, file, None)
-                report["check"] = self._convert(self.kind, file, config.nms if config.with_nms else None)
+                report["check"] = self._convert(self.kind, file, self.nms)
             else:
                 save_weights(Weights.of(self.detector, self.image_size, self.held_out_by), file)
             folder = output_folder("export", config.output_dir)
@@ -160,7 +162,7 @@ class Export:
         from yolov5_lit.workflows.validation import validate_config
 
         config = self.config
-        data, nms = Data(path=config.data.path, image_size=self.image_size), config.nms if config.with_nms else NMS()
+        data, nms = Data(path=config.data.path, image_size=self.image_size), self.nms or NMS(kind=config.nms.kind)
         settings = ValConfig(str(weights), trust=config.trust, data=data, letterbox=self.letterbox, nms=nms)
         return validate_config(settings)["map"]
 

@@ -43,7 +43,8 @@ class Validation(SplitEvaluation):
         device = str(trainer.strategy.root_device)
         self.network = network = open_network(files, device, trainer.precision, config.tta, config.trust)
         image_size, letterbox = network.sizing(config.data.image_size, config.letterbox)
-        self.config = config = replace(config, letterbox=letterbox)
+        self.config = config = replace(config, letterbox=letterbox, nms=config.nms.for_model(network.postprocessor))
+        network.for_nms(config.nms)  # This refuses at once what the network cannot do.
         self.data = self._open_data(image_size, config.data.hold_out_by or min(network.held_out_by, default=None))
         self._check_hold_out()
         if config.classes is not None:

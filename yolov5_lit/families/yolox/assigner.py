@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from yolov5_lit.errors import require_choice, require_range
-from yolov5_lit.losses.overlaps import levels_of, overlaps_with_own_image
+from yolov5_lit.losses.overlaps import first_of_the_highest, one_target_each, overlaps_with_own_image
 from yolov5_lit.ops.boxes import sizes
 from yolov5_lit.ops.coders import BoxCoder
 from yolov5_lit.ops.readouts import SigmoidReadout
@@ -52,7 +52,7 @@ def cheapest_matches(
     output: DenseOutput, targets: Targets, coder: BoxCoder, copies: Tensor, top: int, is_outside: Tensor | None = None
 ) -> Matches:
     """Does SimOTA's choice. `copies` [B, N] says how often each prediction is a candidate; `is_outside` is [T, N]."""
-    image, count = targets.image, len(targets.image)
+    image = targets.image
     own_copies = copies[image] * _has_size(targets)[:, None]  # [T, N]
     overlap = overlaps_with_own_image(coder.decode(output.box_logits.float(), output.priors), targets) * (
         own_copies > 0
@@ -71,20 +71,10 @@ def cheapest_matches(
     prediction = cost.topk(top, largest=False).indices  # [T, top]
     is_taken = _within(own_copies.gather(1, prediction), k) > 0
 
-    # A prediction that several take goes to the cheapest of all its image's targets, and is listed once.
-    target = torch.arange(count, device=image.device)[:, None]
-    images = image[:, None].expand_as(cost)
-    lowest = torch.full_like(copies, torch.inf, dtype=cost.dtype).scatter_reduce(0, images, cost, "amin")
-    nobody = torch.full_like(copies, count, dtype=torch.long)
-    cheapest = nobody.scatter_reduce(0, images, torch.where(cost == lowest[image], target, count), "amin").flatten()
-    rows, target = (image[:, None] * cost.shape[1] + prediction).flatten(), target.expand_as(prediction).flatten()
-    is_taken, prediction = is_taken.flatten(), prediction.flatten()
-    takers = torch.zeros_like(cheapest).index_add(0, rows, is_taken.long())
-    first_taker = nobody.flatten().scatter_reduce(0, rows, torch.where(is_taken, target, count), "amin")
-    winner = torch.where(takers[rows] > 1, cheapest[rows], target)
-    return Matches(
-        prediction, winner, levels_of(output, prediction), (is_taken & (first_taker[rows] == target)).float()
-    )
+    # A prediction that several take goes to the cheapest of all its image's targets.
+    target, every = (torch.arange(size, device=image.device) for size in cost.shape)
+    cheapest = first_of_the_highest(-cost, target[:, None], image[:, None] * len(every) + every, copies.numel())
+    return one_target_each(output, targets, prediction, is_taken, cheapest)
 
 
 def _within(copies: Tensor, limit: Tensor | int) -> Tensor:

@@ -1,0 +1,2 @@
+# This is what ablation=depthwise_classes sets, and explains.
+head: {depthwise_classes: true}

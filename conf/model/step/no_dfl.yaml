@@ -1,0 +1,2 @@
+# This is what ablation=no_dfl sets, and explains.
+head: {bins: 1}
