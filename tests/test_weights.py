@@ -69,7 +69,7 @@ class SimAM(torch.nn.Module):
         ("models.attention", False, r"blocks that yolov5-lit lacks.*fork.*SimAM \(layer 4\)"),
         ("models.attention", True, r"blocks that yolov5-lit lacks.*fork.*SimAM \(layer 4\)"),
         ("my_blocks.attention", True, r"fork with blocks.*my_blocks\.attention\.SimAM"),
-        ("ultralytics.nn", False, "`ultralytics` package"),
+        ("ultralytics.nn", False, r"SimAM \(layer 4\)"),
     ],
 )
 def test_a_forks_own_block_is_named(tmp_path, home, is_inside, message):
@@ -195,8 +195,8 @@ def test_the_stored_names_stay():
     assert " ".join(stored) == (
         "name depth width channels repeats neck_repeats first_level anchors "
         "activation stem block pooling backbone neck head coder assigner box_loss loss "
-        "layers edits separable norm residual dropout attention readout postprocessor objectness_loss class_loss "
-        "background extra_losses gains recipe image_size fewer_offers"
+        "layers edits separable norm residual self_attention dropout attention readout postprocessor "
+        "objectness_loss class_loss background extra_losses gains recipe image_size fewer_offers"
     )
     assert {
         "backbone.stem.conv.weight",
