@@ -54,7 +54,7 @@ class C2f(nn.Module):
         unit: Callable[[int], nn.Module] | None = None,
     ) -> None:
         super().__init__()
-        self.half_width = half = int(out_channels * expansion)
+        half = int(out_channels * expansion)
         self.entry = conv(in_channels, 2 * half)
         self.units = nn.ModuleList(
             unit(half) if unit else Pair(half, half, shortcut, conv, residual) for _ in range(repeats)
@@ -62,10 +62,10 @@ class C2f(nn.Module):
         self.join = conv((2 + repeats) * half, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        maps = [self.entry(x)]
-        x = maps[0][:, self.half_width :].contiguous(memory_format=torch.channels_last)
+        bypass, x = self.entry(x).chunk(2, dim=1)
+        maps = [bypass, x.contiguous(memory_format=torch.channels_last)]  # Kernels are slow on a slice of channels.
         for unit in self.units:
-            maps.append(x := unit(x))
+            maps.append(unit(maps[-1]))
         return self.join(concatenate(maps))
 
 
