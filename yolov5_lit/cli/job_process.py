@@ -6,11 +6,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from yolov5_lit.cli.main import escape_unprintable, load_command
+from yolov5_lit.cli.main import load_command, prepare_process
 
 
 def main() -> None:
-    escape_unprintable()
+    prepare_process()
     load_command("train")
     from yolov5_lit.training.processes import end_with_parent
     from yolov5_lit.workflows.job_processes import JOB_IS_OVER, LOG_FILE

@@ -18,7 +18,7 @@ _INFO_TOPICS = ["all", "config", "defaults", "defaults-tree", "plugins", "search
 
 
 def main(words: Sequence[str] | None = None) -> None:
-    escape_unprintable()
+    prepare_process()
     try:
         _dispatch(list(sys.argv[1:] if words is None else words))
     except UserError as error:
@@ -34,10 +34,14 @@ def main(words: Sequence[str] | None = None) -> None:
         _exit(130, "Interrupted.")
 
 
-def escape_unprintable() -> None:
-    """A character that the terminal lacks must not end a run."""
+def prepare_process() -> None:
+    """Call it before PyTorch is imported, since that is when OpenMP reads its settings."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(errors="backslashreplace")  # A character that the terminal lacks must not end a run.
+    # An idle thread of PyTorch spins for milliseconds before it sleeps, on a core that other work may be waiting for.
+    # A thirtieth of that still bridges nearly all gaps between two operations.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 def _exit(code: int, message: str) -> None:
@@ -91,7 +95,8 @@ def _dispatch(words: list[str]) -> None:
 
 
 def load_command(command: str) -> ModuleType:
-    """The imports make a million objects that never die, and that the garbage collector would visit again and again."""
+    """Imports a command, and tunes the process for it. A Python program's process is its own, and is left as it is."""
+    # The imports make a million objects that never die, and that the garbage collector would visit again and again.
     gc.disable()
     module = importlib.import_module(f"yolov5_lit.cli.{command}")
     gc.freeze()

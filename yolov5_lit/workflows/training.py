@@ -29,6 +29,7 @@ from yolov5_lit.models.input_size import fixed_size
 from yolov5_lit.parts import is_own, target_of
 from yolov5_lit.plots.boxes import batch_picture, save_picture
 from yolov5_lit.plots.gallery import Found, gallery
+from yolov5_lit.training.callbacks.separate_cores import SeparateCores
 from yolov5_lit.training.evaluators import SplitEvaluator
 from yolov5_lit.training.provenance import provenance
 from yolov5_lit.training.recorder import RunRecorder
@@ -76,7 +77,8 @@ class Training:
     def fit(self, run: RunFolder, loggers: Sequence[Logger]) -> None:
         """Builds the callbacks and the Trainer, now that the run has its folder, and trains."""
         callbacks = [*instantiate_all("callbacks", self.config.callbacks, Callback, run.path), *self.callbacks]
-        self.trainer = build_trainer(self.config.trainer, [*callbacks, self.recorder], loggers, run.path)
+        callbacks += [SeparateCores(), self.recorder]
+        self.trainer = build_trainer(self.config.trainer, callbacks, loggers, run.path)
         checkpoint = run.checkpoint if self.stored_run and run.checkpoint.exists() else None
         with _explained_stops(run):
             self.trainer.fit(self.module, datamodule=self.data, ckpt_path=checkpoint)
