@@ -5,13 +5,15 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.kill_and_resume import are_identical
 from tests.helpers import cli, read_json, tiny_detector
 from tests.test_resume import crashed
 from yolov5_lit import Optimisation, compose
-from yolov5_lit.optim import automatic, newton_schulz
+from yolov5_lit.optim import automatic, block_muon, newton_schulz
 from yolov5_lit.optim.automatic import with_optimizer_chosen
+from yolov5_lit.optim.block_muon import BlockMuonWithAdamW
 from yolov5_lit.optim.ema import MovingAverage
 from yolov5_lit.optim.muon import MuonWithAdamW
 from yolov5_lit.optim.optimizers import build_optimizer
@@ -83,6 +85,84 @@ def test_muon_equals_pytorchs_on_the_flattened_kernels(shape):
         theirs.step()
     moved, expected = torch.stack(kernels).flatten(2) - start, torch.stack(matrices) - start
     assert (moved - expected).norm() < 0.05 * expected.norm()  # both work in bf16
+
+
+def orthogonalised_by_svd(block):
+    """Applies the four rounds to the singular values themselves, which needs no matrix iteration."""
+    left, values, right = torch.linalg.svd(block.double(), full_matrices=False)
+    values = values / values.norm(4)
+    for divisor in (1, 1, 1.1**0.5, 1):
+        values = values / divisor
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    return (left * values @ right).float()
+
+
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-3), (True, 0.1)])
+def test_block_muon_treats_each_block_of_rows_as_a_layer(monkeypatch, bf16, tolerance):
+    monkeypatch.setattr(block_muon, "has_bf16", lambda device: bf16)
+    torch.manual_seed(0)
+    # Among these are a part of a block, layers that share a stack, tall layers, and a dense and a 1D one.
+    shapes = [(32, 4, 3, 3), (5, 36, 1, 1), (40, 4, 3, 3), (32, 1, 3, 3), (12, 3, 1, 1), (24, 36), (16, 6, 3)]
+    weights = [nn.Parameter(torch.randn(shape)) for shape in shapes]
+    weights[0].data = weights[0].data.contiguous(memory_format=torch.channels_last)
+    group = {"params": weights, "muon": True, "momentum": 0.9, "block_rows": 16}
+    optimizer = BlockMuonWithAdamW([group], lr=0.1, weight_decay=0.05)
+    velocities = [torch.zeros(shape) for shape in shapes]
+    for step in range(3):
+        expected, before = [], [weight.detach().clone() for weight in weights]
+        for index, (weight, velocity) in enumerate(zip(weights, velocities, strict=True)):
+            if index == step:  # A layer may be passed over in a step.
+                expected.append(torch.zeros_like(weight))
+                continue
+            weight.grad = torch.randn_like(weight) * 10.0**-index
+            velocity.copy_(0.9 * velocity + 0.1 * weight.grad)
+            matrix = (0.9 * velocity + 0.1 * weight.grad).flatten(1)
+            update = torch.cat([orthogonalised_by_svd(block) for block in matrix.split(16)])
+            update *= max(1, min(len(matrix), 16) / matrix.shape[1]) ** 0.5
+            expected.append(-0.1 * (update.view_as(weight) + 0.05 * before[index]))
+        optimizer.step()
+        for weight, start, change in zip(weights, before, expected, strict=True):
+            assert (weight - start - change).norm() <= tolerance * change.norm(), weight.shape
+
+
+@pytest.mark.parametrize(("rows", "count"), [(2, 4000), (8, 1000), (64, 100)])
+def test_the_gram_iteration_stays_bounded_in_bf16_for_nearly_singular_matrices(rows, count):
+    """With three rounds on one Gram matrix, a few in a hundred of these diverge."""
+    torch.manual_seed(0)
+    spectra = (-4 * torch.rand(count, 1, 1) ** 2 * torch.arange(rows)).exp()
+    row_sizes = (2 * torch.rand(count, 1, 1) * torch.randn(count, rows, 1)).exp()
+    matrices = (row_sizes * torch.randn(count, rows, rows) * spectra @ torch.randn(count, rows, 2 * rows)).bfloat16()
+    matrices[0] = 0
+    newton_schulz.newton_schulz_on_grams_([matrices])
+    largest = torch.linalg.matrix_norm(matrices.float(), 2)
+    assert largest[0] == 0 and largest[1:].min() > 0.6 and largest.max() < 1.35
+
+
+class Operations(TorchDispatchMode):
+    """Counts the operations that compute something. On a GPU, each is about one launch."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        assert operation != torch.ops.aten._local_scalar_dense.default, "Reading a value waits for the device."
+        self.count += operation.namespace == "aten" and not operation.is_view and "view" not in operation.__name__
+        return operation(*args, **kwargs or {})
+
+
+def test_muon_and_the_ema_take_few_operations_however_deep_the_model_and_read_no_value_back():
+    counts, settings = [], compose("hyp=fast").hyp
+    for depth in (0.33, 1.33):
+        detector = tiny_detector(depth=depth)
+        optimizer, average = build_optimizer(detector, settings), MovingAverage(detector, 0.9, 0)
+        average.follow(detector)
+        for _ in range(2):  # The first step makes the optimiser's state.
+            for weight in optimizer.param_groups[0]["params"]:
+                weight.grad = torch.ones_like(weight)
+            with Operations() as operations:
+                optimizer.step()
+                average.update()
+        counts.append(operations.count)
+    assert counts[0] == counts[1] < 100
 
 
 @pytest.mark.parametrize(

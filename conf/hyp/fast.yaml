@@ -2,6 +2,7 @@
 # Reaches a given AP in far fewer epochs than the published recipes, with the same network and loss.
 hyp:
   optimizer: muon
+  muon_block_rows: 64
   tuned_steps: 500
   lr0: ${when:${weights},0.0025,0.02}  # trained weights need less
   adamw_lr0: ${when:${weights},0.003,0.005}

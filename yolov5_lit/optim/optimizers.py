@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from yolov5_lit.optim.block_muon import BlockMuonWithAdamW
 from yolov5_lit.optim.muon import MuonWithAdamW
 from yolov5_lit.optim.musgd import MuSGD
 from yolov5_lit.optim.settings import Optimisation
@@ -43,7 +44,7 @@ def build_optimizer(
         lr *= CLASS_STACK_FACTOR if name.startswith("class_") else 1
         group = {"name": name, "params": members, "lr": lr, "initial_lr": lr}
         if is_muon and name == "weights":
-            group |= {"muon": True, "momentum": settings.momentum}
+            group |= {"muon": True, "momentum": settings.momentum, "block_rows": settings.muon_block_rows}
         if members:
             groups.append(group)
 
@@ -52,7 +53,8 @@ def build_optimizer(
         return sgd(
             groups, momentum=settings.momentum, nesterov=settings.nesterov and settings.momentum > 0, fused=fused
         )
-    adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": MuonWithAdamW}[settings.optimizer]
+    muon = BlockMuonWithAdamW if settings.muon_block_rows else MuonWithAdamW
+    adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": muon}[settings.optimizer]
     return adam(groups, betas=(settings.momentum, 0.999), fused=fused)
 
 
