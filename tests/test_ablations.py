@@ -23,6 +23,8 @@ from yolov5_lit.families.yolov4.freebies import DropPath
 from yolov5_lit.families.yolov4.necks import SFAM, AdaptiveSum, NormalisedSum
 from yolov5_lit.families.yolov4.specials import ASPP, RFB, SAM
 from yolov5_lit.families.yolov7.head import Implicit
+from yolov5_lit.families.yolov8.attention import C2PSA, PSA
+from yolov5_lit.families.yolov8.blocks import C2f, C3k, C3k2, ResidualSPPF
 from yolov5_lit.families.yolox.head import DecoupledHead
 from yolov5_lit.files import CONF
 from yolov5_lit.models.cost import count_parameters
@@ -268,6 +270,20 @@ CONTRACTS = {
     "anchor_free": (
         lambda a, b: a.model.anchors is None and 0 < a.pairs < b.pairs and a.module.loss.gains["box"] == 5,
     ),
+    "task_aligned": (lambda a, b: a.model.anchors is None and a.metrics["train/dfl_loss"] > 0 < a.pairs,),
+    "c2f": (lambda a, b: has(C2f, 8)(a, b) and not list(a.model.neck.reduce.parameters()),),
+    "c3k2": (lambda a, b: has(C3k2, 8)(a, b) and len(a.layers(C3k)) == 3,),
+    "c2psa": (has(C2PSA, 1),),
+    "yolo26_blocks": (lambda a, b: [len(a.layers(kind)) for kind in (C3k, PSA, ResidualSPPF)] == [5, 1, 1],),
+    "depthwise_classes": (
+        lambda a, b: [sum(conv.groups > 1 for conv in run.layers(nn.Conv2d)) for run in (a, b)] == [6, 0],
+        "ablation=task_aligned",
+    ),
+    "no_dfl": (lambda a, b: a.model(PROBE).box_logits.shape[2] == 4 and a.metrics["train/l1_loss"] > 0,),
+    "one_to_one": (
+        lambda a, b: a.metrics["train/one_to_one_cls"] > 0 and moved(a, "head.one_to_one.classes.p3.2.bias"),
+    ),
+    "no_nms": (other_nms, "experiment=dual.yaml"),
     "implicit_head": (has(Implicit, 3),),
     "ota": (lambda a, b: 0 < a.pairs < b.pairs,),
     "softmax_classes": (changes("cls_loss"),),
@@ -305,6 +321,7 @@ def observe(shapes, tmp_path_factory):
 def test_contract(file, observe, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("bf16.yaml").write_text("trainer: {precision: bf16-mixed}\n")
+    Path("dual.yaml").write_text("defaults: [/ablation/one_to_one@_global_]\n")
     save_weights(Weights.of(tiny_detector(seed=1), 160), "teacher.safetensors")
     # Stands in for the download, which only the start of a training may ask for.
     downloads = []

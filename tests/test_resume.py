@@ -55,6 +55,7 @@ def with_dropout(in_channels, out_channels):
         [*PENDING, "data.workers=1"],
         ["hyp=fast", "trainer.max_epochs=4", "model.pooling=tests.test_resume.with_dropout"],
         [*PENDING, "ablation=[autobalance,multi_scale,force_autoanchor,adam]", "trainer.precision=32-true"],
+        [*PENDING, "ablation=[no_warmup,yolo26_blocks,c2psa,no_dfl,one_to_one,musgd]", "hyp.close_mosaic_epochs=1"],
         [*PENDING, "data.sampling=image_weighted", "data.rect=true", "trainer.check_val_every_n_epoch=3"],
     ],
 )

@@ -46,8 +46,9 @@ PUBLISHED = {
 }
 DEPLOYED = {"yolov7_tiny": 6_219_709, "yolov7": 36_905_341, "yolov7_x": 71_311_741, "yolov7_w6": 70_394_300}
 MODELS = sorted(file.stem for file in (CONF / "model").glob("*.yaml"))
+ELSEWHERE = ("yolov5", "yolov8", "yolo11", "yolo26")  # The parity tests have the sizes of these.
 # One of each kind of loss and head runs in every test run, and the rest in the exhaustive one.
-QUICK = "yolov1_fast yolo9000 yolov3_tiny yolov4_tiny yolov5n yolox_nano yolov7_w6"
+QUICK = "yolov1_fast yolo9000 yolov3_tiny yolov4_tiny yolov5n yolox_nano yolov7_w6 yolov8n yolo26n"
 
 
 def narrow(name):
@@ -56,9 +57,8 @@ def narrow(name):
     return [f"model={name}", "model.width=0.03", "model.depth=0.1", f"data.image_size={2 * stride}"]
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name in PUBLISHED or not name.startswith("yolov5")])
+@pytest.mark.parametrize("name", [name for name in MODELS if name in PUBLISHED or not name.startswith(ELSEWHERE)])
 def test_size_is_the_published_one(name):
-    """`test_parity` has YOLOv5's other sizes."""
     classes, size, parameters, gflops = PUBLISHED[name]
     spec = compose(f"model={name}", "data.image_size=128").model
     assert (spec.name, spec.image_size) == (name, size)
@@ -83,7 +83,7 @@ def test_trains_validates_saves_reloads_and_predicts(name, shapes, tmp_path, mon
     assert all(
         0 < float(row[f"{split}/{term}_loss"]) < math.inf
         for split in ("train", "val")
-        for term in ("box", "obj", "cls")
+        for term in ("box", "cls", next(term for term in ("obj", "dfl", "l1") if f"train/{term}_loss" in row))
     )
 
     weights = load_weights("run/best.safetensors")
@@ -116,6 +116,14 @@ def test_a_model_brings_its_recipe_and_gains_and_the_fast_recipe_keeps_the_gains
         ("model=yolov1_fast model.width=0.03 ablation=multi_scale", "a dense head does not"),
         ("model=yolov7_tiny ablation=drop_path", "takes `residual`"),
         ("model=yolox_nano ablation=iou_kmeans", "no anchors"),
+        ("model=yolov8n ablation=gr", "no objectness"),
+        ("model=yolov8n ablation=label_smoothing", "label_smoothing"),
+        ("model=yolov8n ablation=no_nms", "one-to-one branch"),
+        ("model=yolov8n model.head.one_to_one=true", "go together"),
+        ("model=yolo26n model.head.one_to_one=false", "go together"),
+        ("model=yolo11n ablation=timm", "takes `self_attention`"),
+        ("model=yolov5n model.loss=task_aligned", "needs model.head=distance"),
+        ("model=yolov5n ablation=[c3k2,c2f]", "conflict"),
         ("model=yolov5n ablation=distillation", "needs hyp.teacher"),
         ("model=yolov5n data.class_folders=true", "go together"),
     ],
@@ -126,7 +134,9 @@ def test_a_switch_that_cannot_work_on_a_model_is_refused(words, message, tmp_pat
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["yolov1_fast", "yolov2_tiny", "yolov4_tiny", "yolox_nano", "yolov7_w6"])
+@pytest.mark.parametrize(
+    "name", ["yolov1_fast", "yolov2_tiny", "yolov4_tiny", "yolox_nano", "yolov7_w6", "yolov8n", "yolo26n"]
+)
 def test_losses_read_no_value_back_and_ignore_padding_and_empty_batches(name, shapes):
     config = compose(*narrow(name))
     module = build_module(config, build_model(config, NAMES))
@@ -135,7 +145,8 @@ def test_losses_read_no_value_back_and_ignore_padding_and_empty_batches(name, sh
     padded = Targets(*(torch.cat([values, torch.zeros_like(values[:2])]) for values in batch.targets))
     torch.testing.assert_close(module.loss(output, padded), module.loss(output, batch.targets))
     empty = module.loss(output, Targets(*(values[:0] for values in batch.targets))).terms
-    assert empty["box"] == empty["cls"] == 0 < empty["obj"]
+    background = "obj" if "obj" in empty else "cls"
+    assert {name for name, term in empty.items() if term > 0} - {"prior", "auxiliary"} == {background}
     module.to("meta")
     terms, *_ = module.loss(module(batch.images.to("meta")), Targets(*(each.to("meta") for each in batch.targets)))
     sum(terms.values()).backward()

@@ -14,6 +14,8 @@ FAMILIES = {
     "yolov5n": [],
     "yolox_s": [],
     "yolov7_tiny": [],
+    "yolov8n": [],
+    "yolo26n": ["nms.kind=none"],
 }
 
 

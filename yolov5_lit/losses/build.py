@@ -61,4 +61,9 @@ def build_loss(
         if is_own(model["loss"]) and build.accepted.isdisjoint(["parts", "extra_losses"]):
             raise UserError(f"model.loss takes no `extra_losses`, so model.extra_losses.{name} would change nothing.")
     takes_padding = not (is_own(model["box_loss"]) or is_own(model["class_loss"]))
-    return build(parts=LossParts(coder=facts["coder"], takes_padding=takes_padding, **parts), **parts, **keywords)
+    return build(
+        parts=LossParts(coder=facts["coder"], takes_padding=takes_padding, **parts),
+        **parts,
+        **keywords,
+        head_spec=model["head"],
+    )

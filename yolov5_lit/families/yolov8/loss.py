@@ -1,9 +1,8 @@
 """The loss of YOLOv5u, YOLOv8 and YOLO11, and YOLO26's sum of it over two branches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import torch
 from torch import Tensor, nn
 
 from yolov5_lit.errors import UserError, require_range
@@ -13,6 +12,7 @@ from yolov5_lit.losses.assigned import AssignedLoss, LossParts, pick
 from yolov5_lit.losses.assigners import rows_of
 from yolov5_lit.losses.settings import LossSettings
 from yolov5_lit.losses.terms import BinaryObjectness
+from yolov5_lit.parts import PartSpec, is_own
 from yolov5_lit.structures import DenseOutput, LossOutput, Matches, Progress, Targets
 
 _ONE_TO_ONE_TOP = 7
@@ -64,8 +64,6 @@ class DualLoss(nn.Module):
     def forward(self, output: DenseOutput, targets: Targets) -> LossOutput:
         many: LossOutput = self.one_to_many(output, targets)
         if output.auxiliary is None:
-            if self.training and torch.is_grad_enabled():
-                raise UserError("model.loss.one_to_one=true needs model.head.one_to_one=true.")
             return many
         one, share = self.one_to_one(output.auxiliary, targets).terms, self.share()
         terms = many.terms | {name: share * many.terms[name] + (1 - share) * term for name, term in one.items()}
@@ -89,6 +87,7 @@ def task_aligned_loss(
     parts: LossParts,
     settings: LossSettings,
     strides: Sequence[int],
+    head_spec: PartSpec,
     side_gain: float = 1.5,
     one_to_one: bool = False,
     first_share: float = 0.8,
@@ -96,7 +95,9 @@ def task_aligned_loss(
 ) -> nn.Module:
     """Builds `model.loss=task_aligned`. `side_gain` is the gain of the term `dfl` or `l1`."""
     require_range("model.loss.side_gain", side_gain, 0)
-    _refuse_what_has_no_effect(parts, settings)
+    _refuse_unsuitable(parts, settings)
+    if isinstance(head_spec, Mapping) and not is_own(head_spec) and head_spec.get("one_to_one", False) != one_to_one:
+        raise UserError("model.head.one_to_one and model.loss.one_to_one go together. ablation=one_to_one sets both.")
     loss = TaskAlignedLoss(parts, settings, strides, side_gain)
     if (name := loss.coder.term) in parts.extra_losses:
         raise UserError(f"model.extra_losses.{name} would replace the term of that name. Call it something else.")
@@ -107,9 +108,11 @@ def task_aligned_loss(
     return DualLoss(loss, TaskAlignedLoss(single, settings, strides, side_gain), first_share, last_share)
 
 
-def _refuse_what_has_no_effect(parts: LossParts, settings: LossSettings) -> None:
+def _refuse_unsuitable(parts: LossParts, settings: LossSettings) -> None:
     if not hasattr(parts.coder, "side_losses"):
         raise UserError("model.loss=task_aligned needs model.head=distance. ablation=task_aligned sets both.")
+    if settings.label_smoothing:
+        raise UserError("hyp.label_smoothing would give every negative sample a confidence, since none is left out.")
     changed = {
         "hyp.obj_pw": settings.obj_pw != LossSettings.obj_pw,
         "hyp.gr": settings.gr != 1,
