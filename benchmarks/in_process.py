@@ -9,7 +9,8 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,16 @@ def predict(is_ours: bool, weights: str, device: str, *folders: str) -> dict[str
         import yolov5
 
         model = yolov5.load(weights, device=device.replace("cuda", "cuda:0"))
+    return seconds_an_image(model, folders)
+
+
+def predict_ultralytics(is_ours: bool, weights: str, device: str, *folders: str) -> dict[str, float]:
+    from ultralytics import YOLO
+
+    return seconds_an_image(partial(YOLO(weights), device=device, verbose=False), folders)
+
+
+def seconds_an_image(model: Callable[[Any], object], folders: Sequence[str]) -> dict[str, float]:
     times = {}
     for folder in folders:
         files = sorted(map(str, Path(folder).iterdir()))
@@ -101,5 +112,6 @@ def reference_export(weights: str, folder: str) -> float:
 
 if __name__ == "__main__":
     program, task, *arguments = sys.argv[1:]
-    result = {"loader": loader, "val": val, "predict": predict}[task](program == "ours", *arguments)
+    tasks = {"loader": loader, "val": val, "predict": predict, "predict_ultralytics": predict_ultralytics}
+    result = tasks[task](program == "ours", *arguments)
     print(f"\n{json.dumps(result)}", flush=True)

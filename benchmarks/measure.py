@@ -49,9 +49,10 @@ def measure(
     return Measurement(seconds, peak / 2**20, log.read_text(), tuple(epoch_ends))
 
 
-def ours(folder: Path, *words: object) -> Measurement:
+def ours(folder: Path, *words: object, history: Path | None = None) -> Measurement:
     """Runs `yolov5-lit`, with its caches inside `folder`, so that a first run pays for filling them."""
-    return measure([sys.executable, "-m", "yolov5_lit", *words], folder, {"YOLOV5_LIT_CACHE": str(folder / "cache")})
+    variables = {"YOLOV5_LIT_CACHE": str(folder / "cache")}
+    return measure([sys.executable, "-m", "yolov5_lit", *words], folder, variables, history)
 
 
 def write_results(rows: Sequence[Mapping[str, Any]], name: str) -> pd.DataFrame:
