@@ -71,7 +71,7 @@ def _dispatch(words: list[str]) -> None:
         print(COMMANDS[command])
         return
 
-    from yolov5_lit.config import composing, overrides, sources
+    from yolov5_lit.config import composing, outline, overrides, sources
     from yolov5_lit.workflows import messages
 
     if options.config_dir:
@@ -79,6 +79,7 @@ def _dispatch(words: list[str]) -> None:
             raise UserError(f"--config-dir: {options.config_dir} is not a folder.")
         os.environ[sources.USER_CONF] = str(options.config_dir.resolve())
     parsed = overrides.parse(settings, sweep=options.multirun)
+    outline.refuse_unknown_keys(command, parsed)
     module = load_command(command)
     messages.show_messages()
     flag = "--cfg" if options.cfg else "--info" if options.info else "-m" if options.multirun else None

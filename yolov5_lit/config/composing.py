@@ -69,6 +69,15 @@ def compose_chosen(command: str, schema: type, overrides: Sequence[Override]) ->
     return chosen
 
 
+def check_keys(config: str, schema: type, overrides: Sequence[Override], command: str) -> None:
+    """Refuses an unknown key, and an unknown option of a group. Other values are left for composing to check."""
+    # A value may be a sweep's, and a user's file takes PyTorch to read, so only an option's plain name is kept.
+    named = [each for each in overrides if each.key in sources.GROUPS and each.text.isidentifier()]
+    keys = [Override(each.key, "{}") for each in overrides if not each.key.startswith(("hydra", "~"))]
+    with hydra_session(schema):
+        _for_hydra(config, schema, [*named, *(each for each in keys if each.key not in sources.GROUPS)], command)
+
+
 def merged(schema: type, *layers: Any) -> DictConfig:
     """Lays configs over the schema's defaults, the last on top. OmegaConf checks their keys and types."""
     settings = OmegaConf.structured(schema)
@@ -195,10 +204,13 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _for_hydra(command: str, schema: type, overrides: Sequence[Override]) -> tuple[list[str], dict[str, list[str]]]:
+def _for_hydra(
+    config: str, schema: type, overrides: Sequence[Override], command: str | None = None
+) -> tuple[list[str], dict[str, list[str]]]:
     """Checks the keys. Returns the overrides as Hydra takes them, and the options that they choose from each group."""
+    command = command or config
     groups = [
-        group for each in read_yaml(CONF / f"{command}.yaml")["defaults"] if isinstance(each, dict) for group in each
+        group for each in read_yaml(CONF / f"{config}.yaml")["defaults"] if isinstance(each, dict) for group in each
     ]
     words, options, types = [], {}, _types(schema)
     for each in overrides:

@@ -12,11 +12,9 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from yolov5_lit.config.yolov5_hyp import from_yolov5_hyp
 from yolov5_lit.errors import UserError, did_you_mean
 from yolov5_lit.family_table import FamilyParts
 from yolov5_lit.files import CONF, read_yaml
-from yolov5_lit.models.layer_list import from_yolov5_form, is_anchor_free
 
 GROUPS = ("model", "hyp", "data", "trainer", "callbacks", "logger", "experiment", "debug", "ablation")
 USER_CONF = "YOLOV5_LIT_CONFIG_DIR"
@@ -88,6 +86,9 @@ def _translated(group: str, name: str, file: Path, written: Any) -> tuple[dict[s
     if group == "data" and "train" in written:
         raise UserError(f"This describes a dataset. Give it as data.path={file}.")
     if group == "model" and isinstance(written.get("backbone"), list):
+        # Here and below, the import waits for PyTorch, which the command line does without while it checks the keys.
+        from yolov5_lit.models.layer_list import from_yolov5_form, is_anchor_free
+
         if is_anchor_free(written):
             size = match[2] if (match := _SIZE_IN_NAME.search(file.stem)) else None
             return {"model": FamilyParts("layer_list")["anchor_free"](file.stem, written, size)}, "_global_"
@@ -96,6 +97,8 @@ def _translated(group: str, name: str, file: Path, written: Any) -> tuple[dict[s
     if group in _GLOBAL_GROUPS or b"@package _global_" in file.read_bytes():
         return written, "_global_"
     if group == "hyp":
+        from yolov5_lit.config.yolov5_hyp import from_yolov5_hyp
+
         written, model = from_yolov5_hyp(written)
         if model:  # A config of the group `hyp` can reach the model only by including a second one.
             ConfigStore.instance().store(f"{name}-model.yaml", model, group="hyp")
