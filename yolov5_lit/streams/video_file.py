@@ -15,7 +15,7 @@ from yolov5_lit.hardware import usable_cores
 _MILLISECOND = Fraction(1, 1000)  # WebM's unit of time
 # The encoder's default search for motion costs more than detecting does. A negative `cpu-used` fixes the effort, so
 # that the picture does not depend on how busy the machine is. `crf` sets the quality, up to the limit on the bit rate.
-_ENCODER_OPTIONS = {"deadline": "realtime", "cpu-used": "-8", "crf": "10", "qmax": "40"}
+_ENCODER_OPTIONS = {"deadline": "realtime", "cpu-used": "-12", "crf": "10", "qmax": "40"}
 _MOST_BITS_PER_PIXEL = 0.25
 
 
@@ -31,7 +31,8 @@ def writing_video(path: Path, size: tuple[int, int], rate: float) -> Iterator[Ca
         assert isinstance(stream, av.VideoStream)
         encoder, converter, last_time = stream.codec_context, VideoReformatter(), -1
         encoder.width, encoder.height = size
-        encoder.time_base, encoder.thread_count = _MILLISECOND, min(usable_cores(), 4)
+        # libvpx's threads spin while they wait for each other, so several pay only where cores are to spare.
+        encoder.time_base, encoder.thread_count = _MILLISECOND, min(max(usable_cores() // 8, 1), 4)
         encoder.bit_rate = max(int(_MOST_BITS_PER_PIXEL * size[0] * size[1] * rate), 500_000)
 
         def add_frame(pixels: np.ndarray, seconds: float) -> None:
