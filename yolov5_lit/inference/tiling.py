@@ -8,7 +8,7 @@ All tiles are scaled to the network's input, so the coarser levels together add 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import count, pairwise, product
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +16,16 @@ import torch
 from yolov5_lit.data.dataset import Split
 from yolov5_lit.data.images import read_image, resize
 from yolov5_lit.errors import UserError
-from yolov5_lit.evaluation.coco import CocoMetric, Evaluation
-from yolov5_lit.evaluation.limits import Limits
 from yolov5_lit.inference.networks import BATCH_SIZE, Network
 from yolov5_lit.inference.seams import Sightings, merge_across_seams
 from yolov5_lit.models.input_size import MAX_IMAGE_SIZE
 from yolov5_lit.ops.letterbox import Letterbox
 from yolov5_lit.ops.nms import NMS
 from yolov5_lit.structures import Detections
+
+if TYPE_CHECKING:
+    from yolov5_lit.evaluation.coco import Evaluation
+    from yolov5_lit.evaluation.limits import Limits
 
 OVERLAP = 0.25  # Neighbouring tiles share at least this fraction of their side.
 EDGE = 0.025  # A box that ends within this fraction of the side from a seam counts as cut by it.
@@ -138,7 +140,7 @@ class Tiler:
 def evaluate_in_tiles(
     network: Network,
     split: Split,
-    limits: Limits,
+    limits: "Limits",
     tile: int,
     *,
     names: tuple[str, ...] | None = None,
@@ -146,12 +148,14 @@ def evaluate_in_tiles(
     image_size: int | None = None,
     letterbox: Letterbox | None = None,
     batch_size: int = BATCH_SIZE,
-) -> Evaluation:
+) -> "Evaluation":
     """Evaluates tiled predictions against the ground truth of whole images, in this process alone.
 
     If the split's classes are not the network's, `names` are the split's and `classes` has the network's label for
     each. `limits` come from `evaluation.limits.limits_for`, and hold for each whole image.
     """
+    from yolov5_lit.evaluation.coco import CocoMetric  # Prediction need not wait a second for torchmetrics.
+
     tiler = Tiler(network, tile, image_size, letterbox)
     metric = CocoMetric(split.ground_truth(names or network.names), limits.max_detections)
     for index in range(len(split)):
