@@ -88,7 +88,7 @@ def test_one_operating_point_serves_precision_recall_confusion_and_worst_images(
     assert [point[key] for key in ("score", "precision", "recall", "f1")] == pytest.approx(
         [0.7, (1 + 1 / 2) / 2, (1 / 3 + 1) / 2, (1 / 2 + 2 / 3) / 2]
     )
-    assert analysis.confusion.tolist() == [[1, 1, 1], [0, 1, 0], [0, 0, 0]]
+    assert analysis.confusion.toarray().tolist() == [[1, 1, 1], [0, 1, 0], [0, 0, 0]]
     assert (analysis.image_mistakes.tolist(), analysis.worst_images) == ([2, 0, 1], [0, 2, 1])
 
 

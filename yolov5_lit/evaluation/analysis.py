@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from yolov5_lit.errors import require_range
 from yolov5_lit.evaluation.coco import SIZES
@@ -28,7 +29,7 @@ class Analysis:
     object_counts: np.ndarray  # [C]
     precision_by_recall: np.ndarray  # [C, 101] at IoU 0.5
     curves: ConfidenceCurves
-    confusion: np.ndarray  # [C + 1, C + 1] ground-truth class by predicted class, at the operating point
+    confusion: csr_array  # [C + 1, C + 1] ground-truth class by predicted class, at the operating point
     image_mistakes: np.ndarray  # [I] at the operating point
     error_counts: np.ndarray  # [6] in the order of ERROR_TYPES
     lost_ap: np.ndarray  # [C, 6]

@@ -20,7 +20,8 @@ from yolov5_lit.structures import Detections, GroundTruth
 IMAGE, BOX, SCORE, LABEL = 0, slice(1, 5), 5, 6  # These are the columns of `rows`.
 SIZES = {"small": (0.0, 32.0**2), "medium": (32.0**2, 96.0**2), "large": (96.0**2, 1e10)}  # areas in square pixels
 COCO_MAX_DETECTIONS = 100  # The limit is for one class in one image.
-_IOU_50, _IOU_75 = 0, 5  # These are positions among the thresholds 0.50, 0.55, ... 0.95
+_THRESHOLDS, _IOU_50, _IOU_75 = 10, 0, 5  # The IoU thresholds are 0.50, 0.55, ... 0.95, and these are two positions.
+_CLASSES_AT_A_TIME = 256  # The library's tables take about 400 kB for each class.
 
 
 def coco_scores(truth: GroundTruth, rows: np.ndarray, max_detections: int = COCO_MAX_DETECTIONS) -> dict[str, Any]:
@@ -30,15 +31,13 @@ def coco_scores(truth: GroundTruth, rows: np.ndarray, max_detections: int = COCO
     """
     require_range("max_detections", max_detections, 1)
     limits = [limit for limit in (1, 10, COCO_MAX_DETECTIONS) if limit < max_detections] + [max_detections]
-    evaluator = _evaluator(truth, finite_rows(rows))
-    evaluator.params.max_dets = limits
-    evaluator.evaluate()
-    evaluator.accumulate()
-    # The library's own summary prints, and assumes the limit of 100.
-    tables = evaluator.eval
-    assert tables is not None
-    precision = tables["precision"][..., -1]  # [IoU, recall, class, size]; the first size is "all"
-    recall = tables["recall"]  # [IoU, class, size, limit]
+    rows = finite_rows(rows)
+    precision = np.full((_THRESHOLDS, len(truth.names), 1 + len(SIZES)), -1.0)  # [IoU, class, size], "all" first
+    recall = np.full((*precision.shape, len(limits)), -1.0)  # [IoU, class, size, limit]
+    present = np.unique(truth.labels)  # A class without ground truth has no metrics, whatever is detected.
+    for start in range(0, len(present), _CLASSES_AT_A_TIME):
+        labels = present[start : start + _CLASSES_AT_A_TIME]
+        precision[:, labels], recall[:, labels] = _tables(truth, rows, labels, limits)
     return {
         "map": _mean(precision[..., 0]),
         "map50": _mean(precision[_IOU_50, ..., 0]),
@@ -46,8 +45,8 @@ def coco_scores(truth: GroundTruth, rows: np.ndarray, max_detections: int = COCO
         **{f"map_{size}": _mean(precision[..., index]) for index, size in enumerate(SIZES, 1)},
         **{f"mar{limit}": _mean(recall[..., 0, index]) for index, limit in enumerate(limits)},
         **{f"mar_{size}": _mean(recall[..., index, -1]) for index, size in enumerate(SIZES, 1)},
-        "per_class": {name: _mean(precision[:, :, label, 0]) for label, name in enumerate(truth.names)},
-        "per_class_map50": {name: _mean(precision[_IOU_50, :, label, 0]) for label, name in enumerate(truth.names)},
+        "per_class": {name: _mean(precision[:, label, 0]) for label, name in enumerate(truth.names)},
+        "per_class_map50": {name: _mean(precision[_IOU_50, [label], 0]) for label, name in enumerate(truth.names)},
     }
 
 
@@ -63,11 +62,25 @@ def select_objects(truth: GroundTruth, kept: np.ndarray) -> GroundTruth:
     return GroundTruth(names, sizes, *(np.asarray(column)[kept] for column in columns))
 
 
+def _tables(truth: GroundTruth, rows: np.ndarray, labels: np.ndarray, limits: list[int]) -> tuple[np.ndarray, ...]:
+    """Returns the AP [IoU, class, size] and the recall [IoU, class, size, limit] of some classes, in rising order."""
+    truth, rows = select_objects(truth, np.isin(truth.labels, labels)), rows[np.isin(rows[:, LABEL], labels)]
+    evaluator = _evaluator(truth, rows)
+    evaluator.params.max_dets = limits
+    evaluator.evaluate()
+    evaluator.accumulate()
+    # The library's own summary prints, and assumes the limit of 100.
+    tables = evaluator.eval
+    assert tables is not None
+    return tables["precision"][..., -1].mean(axis=1), tables["recall"]  # The mean is over 101 levels of recall.
+
+
 def _evaluator(truth: GroundTruth, rows: np.ndarray) -> hotcoco.COCOeval:
     """Builds the evaluator. Ids are indices plus one, because COCO's tools take an id of 0 for "none"."""
+    labels = np.union1d(truth.labels, rows[:, LABEL]).astype(np.int64)
     objects = hotcoco.COCO.from_arrays(
         [{"id": id_, "width": int(w), "height": int(h)} for id_, (w, h) in enumerate(truth.sizes.tolist(), 1)],
-        [{"id": id_, "name": str(id_)} for id_ in range(1, len(truth.names) + 1)],
+        [{"id": id_, "name": str(id_)} for id_ in (labels + 1).tolist()],
         truth.image.astype(np.int64) + 1,
         truth.labels.astype(np.int64) + 1,
         corner_and_size(truth.boxes),

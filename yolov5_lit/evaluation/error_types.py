@@ -82,8 +82,9 @@ def top_detection_shares(matching: Matching, groups: Sequence[Sequence[str]]) ->
     Classes that share one of `groups` are similar. A duplicate counts as badly localised.
     """
     other = matching.other_class
-    similar = _similar_classes(matching.truth.names, groups)
-    on_similar = other.where(similar[matching.labels[other.detection], matching.truth.labels[other.object]])
+    members = _members(matching.truth.names, groups)
+    predicted, true = members[matching.labels[other.detection]], members[matching.truth.labels[other.object]]
+    on_similar = other.where((predicted & true).any(axis=1))
     touches = [pairs.nearest(len(matching)) != NONE for pairs in (matching.own_class, on_similar, other)]
     types = np.argmax(
         [matching.outcome.hit, *touches, np.ones(len(matching), bool)], axis=0
@@ -96,12 +97,12 @@ def top_detection_shares(matching: Matching, groups: Sequence[Sequence[str]]) ->
     return shares
 
 
-def _similar_classes(names: Sequence[str], groups: Sequence[Sequence[str]]) -> np.ndarray:
-    similar = np.zeros((len(names), len(names)), bool)
-    for group in groups:
+def _members(names: Sequence[str], groups: Sequence[Sequence[str]]) -> np.ndarray:
+    """Returns [C, groups] whether a class is in a group."""
+    members = np.zeros((len(names), len(groups)), bool)
+    for index, group in enumerate(groups):
         for name in group:
             if name not in names:
                 raise UserError(f"The class group names '{name}', which is not a class.{did_you_mean(name, names)}")
-        members = np.isin(names, list(group))
-        similar |= np.outer(members, members)
-    return similar
+        members[:, index] = np.isin(names, list(group))
+    return members

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from yolov5_lit.evaluation.matching import MATCH_IOU, NONE, Matching
 
@@ -40,11 +41,11 @@ def confidence_curves(matching: Matching) -> ConfidenceCurves:
     return ConfidenceCurves(thresholds, precision, found / objects, 2 * found / (predicted + objects))
 
 
-def confusion_matrix(matching: Matching, confidence: float) -> np.ndarray:
+def confusion_matrix(matching: Matching, confidence: float) -> csr_array:
     """Returns [C + 1, C + 1] counts by ground-truth class (rows) and predicted class. The last is the background.
 
     The diagonal holds exactly the true positives that precision and recall count. False positives are then matched
-    with the objects that are left.
+    with the objects that are left. The matrix is sparse, since a dataset may have thousands of classes.
     """
     truth, background = matching.truth, len(matching.truth.names)
     wrong, unfound = _mistakes(matching, confidence)
@@ -53,10 +54,11 @@ def confusion_matrix(matching: Matching, confidence: float) -> np.ndarray:
     objects = np.where(wrong, confused.assign(len(matching)), matching.outcome.matched)
     shown = (matching.scores >= confidence) & ~matching.outcome.ignored
     true_labels = np.where(objects == NONE, background, np.append(truth.labels, background)[objects])
-    matrix = np.zeros((background + 1, background + 1), np.int64)
-    np.add.at(matrix, (true_labels[shown], matching.labels[shown]), 1)
-    matrix[:background, background] = matching.count_objects(matching.objects_without(objects[shown]))
-    return matrix
+    left = truth.labels[matching.objects_without(objects[shown])]
+    rows = np.append(true_labels[shown], left)
+    columns = np.append(matching.labels[shown], np.full(len(left), background))
+    # Entries for the same cell are added up.
+    return csr_array((np.ones(len(rows), np.int64), (rows, columns)), (background + 1, background + 1))
 
 
 def mistakes_per_image(matching: Matching, confidence: float) -> np.ndarray:

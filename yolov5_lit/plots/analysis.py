@@ -14,6 +14,8 @@ from yolov5_lit.plots.style import BESIDE_AXES, ChartData, chart
 _MAX_NAMED_CURVES = 10  # matplotlib has ten colours.
 _MAX_ERROR_CLASSES = 15
 _MAX_MATRIX_CLASSES = 100
+_MAX_TABLE_CLASSES = 2000  # The confusion matrix as CSV grows with the square of this.
+_MAX_GREY_CURVES = 200  # More would only make a grey area.
 _MAX_NUMBERED_CELLS = 21  # A confusion matrix with more rows than this has no room for the counts.
 _ERROR_COLOURS = ("#0072b2", "#e69f00", "#cc79a7", "#56b4e9", "#777777", "#d55e00")
 _TOP_DETECTION_COLOURS = ("#009e73", "#e69f00", "#56b4e9", "#0072b2", "#777777")
@@ -70,8 +72,9 @@ def _draw_class_curves(
     subject = "all classes" if len(present) > 1 else shortened(analysis.names[present[0]])
     labels = [f"{subject}  {values[present].mean():.3f}"]
     if len(present) > _MAX_NAMED_CURVES:
-        lines += axes.plot(x, table[present].T, color="grey", linewidth=0.6, alpha=0.3)[:1]
-        labels.append(f"each of {len(present)} classes")
+        drawn = present[:: -(-len(present) // _MAX_GREY_CURVES)]
+        lines += axes.plot(x, table[drawn].T, color="grey", linewidth=0.6, alpha=0.3)[:1]
+        labels.append(f"{'each' if len(drawn) == len(present) else len(drawn)} of {len(present)} classes")
     elif len(present) > 1:
         lines += axes.plot(x, table[present].T, linewidth=1.1)
         labels += [f"{shortened(analysis.names[label])}  {values[label]:.3f}" for label in present]
@@ -80,14 +83,15 @@ def _draw_class_curves(
 
 def _draw_confusion_matrix(analysis: Analysis, path: Path) -> None:
     activity = (analysis.confusion.sum(0) + analysis.confusion.sum(1))[:-1]
-    busiest = np.argsort(-activity, kind="stable")[: min(np.count_nonzero(activity), _MAX_MATRIX_CLASSES)]
-    shown = np.append(np.sort(busiest), len(analysis.names))
-    counts = analysis.confusion[np.ix_(shown, shown)]
-    shares = counts / np.maximum(analysis.confusion[shown].sum(1, keepdims=True), 1)
+    occurring = np.argsort(-activity, kind="stable")[: np.count_nonzero(activity)]  # The commonest class is the first.
+    shown, counts = _confusion_among(analysis, occurring[:_MAX_MATRIX_CLASSES])
+    shares = counts / np.maximum(analysis.confusion.sum(1)[shown, None], 1)
+    is_small = len(analysis.names) <= _MAX_TABLE_CLASSES
+    data = _confusion_data(analysis, np.arange(len(analysis.names)) if is_small else occurring[:_MAX_TABLE_CLASSES])
     names = [shortened(analysis.names[label]) for label in shown[:-1]]
     numbered = len(shown) <= _MAX_NUMBERED_CELLS
     side = 3.5 + len(shown) * (0.3 if numbered else 0.11)
-    with chart(path, side + 1, side, _confusion_data(analysis)) as figure:
+    with chart(path, side + 1, side, data) as figure:
         axes = figure.subplots()
         picture = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         figure.colorbar(picture, label="share of the row", shrink=0.6)
@@ -95,8 +99,8 @@ def _draw_confusion_matrix(analysis: Analysis, path: Path) -> None:
         axes.set_xticks(range(len(shown)), [*names, "(not found)"], rotation=90, fontsize=font_size)
         axes.set_yticks(range(len(shown)), [*names, "(background)"], fontsize=font_size)
         title = f"At confidence {analysis.confidence:.3g} and IoU 0.5"
-        if len(busiest) < np.count_nonzero(activity):
-            title += f": the {len(busiest)} commonest classes"
+        if len(occurring) > _MAX_MATRIX_CLASSES:
+            title += f": the {_MAX_MATRIX_CLASSES} commonest classes"
         axes.set(xlabel="predicted", ylabel="ground truth", title=title)
         axes.grid(not numbered)
         for row, column in np.argwhere(counts) if numbered else ():
@@ -104,9 +108,17 @@ def _draw_confusion_matrix(analysis: Analysis, path: Path) -> None:
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=8)
 
 
-def _confusion_data(analysis: Analysis) -> ChartData:
-    rows = zip([*analysis.names, "(background)"], analysis.confusion.tolist(), strict=True)
-    return ChartData(["ground truth", *analysis.names, "(not found)"], [[name, *counts] for name, counts in rows])
+def _confusion_among(analysis: Analysis, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns these classes in their order, followed by the background, and their part of the confusion matrix."""
+    kept = np.append(np.sort(labels), len(analysis.names))
+    return kept, analysis.confusion[kept][:, kept].toarray()
+
+
+def _confusion_data(analysis: Analysis, labels: np.ndarray) -> ChartData:
+    kept, matrix = _confusion_among(analysis, labels)
+    names = [analysis.names[label] for label in kept[:-1]]
+    rows = zip([*names, "(background)"], matrix.tolist(), strict=True)
+    return ChartData(["ground truth", *names, "(not found)"], [[name, *counts] for name, counts in rows])
 
 
 def _error_data(analysis: Analysis) -> ChartData:

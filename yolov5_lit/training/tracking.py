@@ -244,8 +244,8 @@ def _pr_chart(analysis: Analysis) -> Any:
 def _confusion_chart(analysis: Analysis) -> Any:
     import wandb
 
-    names, counts = [*analysis.names, "(background)"], analysis.confusion
-    rows = [[names[true], names[predicted], int(counts[true, predicted])] for true, predicted in np.argwhere(counts)]
+    names, counts = [*analysis.names, "(background)"], analysis.confusion.todok()
+    rows = [[names[true], names[predicted], int(count)] for (true, predicted), count in sorted(counts.items())]
     fields = {name: name for name in ("Actual", "Predicted", "nPredictions")}
     title = {"title": f"Confusion matrix at confidence {analysis.confidence:.3g}"}
     return wandb.plot_table("wandb/confusion_matrix/v1", wandb.Table(list(fields), rows), fields, title)
