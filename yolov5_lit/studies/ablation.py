@@ -11,6 +11,7 @@ from yolov5_lit.config.building import TRUST_CONFIG
 from yolov5_lit.config.composing import take_folder
 from yolov5_lit.config.overrides import Override, parse
 from yolov5_lit.config.schema import TrainConfig
+from yolov5_lit.data.readers.cache import datasets_kept_open
 from yolov5_lit.errors import RunFailedError, UserError
 from yolov5_lit.studies.arms import Arm, arms_of, dataset_name
 from yolov5_lit.studies.comparing import run_result
@@ -86,8 +87,10 @@ def run_study(overrides: Sequence[Override]) -> Study:
         require_comparable(expected, trains_more=False)  # A file may have changed between two jobs.
 
         log.info("\nEvaluating the runs")
-        results = [_result(arm, seed, folder) for arm, seed in order]
-        log_study(Tracking.of(first.logger), folder, write_report(results, folder, BASELINE, plan.margin))
+        with datasets_kept_open():
+            results = [_result(arm, seed, folder) for arm, seed in order]
+            report = write_report(results, folder, BASELINE, plan.margin)
+        log_study(Tracking.of(first.logger), folder, report)
     return load_study(folder)
 
 

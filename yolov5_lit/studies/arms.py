@@ -13,6 +13,7 @@ from yolov5_lit.config.hold_out import split_alike
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.training_config import with_settings
 from yolov5_lit.data.joining import evaluated_dataset
+from yolov5_lit.data.readers.cache import datasets_kept_open
 from yolov5_lit.errors import UserError
 from yolov5_lit.models.detector import Detector
 from yolov5_lit.models.input_size import fixed_size
@@ -80,6 +81,7 @@ def dataset_name(dataset: str | None, baseline: TrainConfig) -> str:
     return dataset or evaluated_dataset(baseline.data.path).name
 
 
+@datasets_kept_open()
 def arms_of(plan: StudyPlan, folder: Path) -> list[Arm]:
     """This function checks every variant on every dataset, before anything is trained."""
     combinations, stored = plan.combinations(), stored_settings(folder, "*/*/*")

@@ -12,6 +12,7 @@ from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.sources import allow_imports_from_working_folder
 from yolov5_lit.config.training_config import differences, identity, stored_config, with_settings
 from yolov5_lit.data.joining import evaluated_dataset, paths_in
+from yolov5_lit.data.readers.cache import datasets_kept_open
 from yolov5_lit.errors import UserError, did_you_mean
 from yolov5_lit.studies.ablation import Study, load_study
 from yolov5_lit.studies.comparing import run_result
@@ -25,6 +26,7 @@ from yolov5_lit.workflows.former_defaults import FORMER_DEFAULTS
 from yolov5_lit.workflows.revisions import LOSS_SLOTS, require_trained_as, revisions_of
 
 
+@datasets_kept_open()
 def report_runs(
     paths: Sequence[Path],
     output_dir: str | None,

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,18 @@ FORMAT_VERSION = 7  # Raise it whenever the same files would be read in another 
 Arrays = Mapping[str, np.ndarray]
 Loaded = TypeVar("Loaded")
 
+_KEPT_OPEN: ContextVar[dict[str, Dataset | None]] = ContextVar("kept_open")
+
+
+@contextmanager
+def datasets_kept_open() -> Iterator[None]:
+    """Within this block, each dataset is loaded and checked for edits only once, however often it is opened."""
+    token = _KEPT_OPEN.set({})
+    try:
+        yield
+    finally:
+        _KEPT_OPEN.reset(token)
+
 
 class DatasetCache:
     """Stores what was read from one dataset. If anything goes wrong with a cache file, the dataset is read again."""
@@ -29,6 +42,7 @@ class DatasetCache:
     def __init__(self, path: str, options: object) -> None:
         self._images_name = _hashed(path) + ".images.npz"
         self._dataset_name = _hashed([path, options]) + ".dataset.npz"
+        self._open = _KEPT_OPEN.get({})
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -39,9 +53,13 @@ class DatasetCache:
             yield
 
     def load_dataset(self) -> Dataset | None:
-        return _load(self._dataset_name, lambda arrays: _unpack_dataset(arrays) if _is_fresh(arrays) else None)
+        name = self._dataset_name
+        if not self._open.get(name):
+            self._open[name] = _load(name, lambda arrays: _unpack_dataset(arrays) if _is_fresh(arrays) else None)
+        return self._open[name]
 
     def save_dataset(self, dataset: Dataset, disk: Disk) -> None:
+        self._open[self._dataset_name] = dataset
         consulted = {"consulted": _pack_paths(disk.consulted), "stamps": np.asarray(disk.stamps)}
         _save(self._dataset_name, _pack_dataset(dataset) | consulted)
 
