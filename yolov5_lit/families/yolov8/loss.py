@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
 
 from yolov5_lit.errors import UserError, require_range
@@ -71,16 +72,31 @@ class DualLoss(nn.Module):
 
 
 class FallingShare(nn.Module):
-    """Gives a number that goes from `first` in the first epoch to `last` in the last one."""
+    """Gives a number that goes from `first` in the first epoch to `last` in the last one.
+
+    The number is in a buffer, so that a compiled step reads it there, and need not be compiled again when it changes.
+    """
+
+    value: Tensor
 
     def __init__(self, first: float, last: float) -> None:
         super().__init__()
         require_range("model.loss.first_share", first, 0, 1)
         require_range("model.loss.last_share", last, 0, 1)
+        self.register_buffer("value", torch.zeros(()), persistent=False)
         self.first, self.last, self.progress = first, last, Progress()
 
-    def forward(self) -> Tensor | float:
-        return self.first + (self.last - self.first) * self.progress.of_epochs
+    @property
+    def progress(self) -> Progress:
+        return self._progress
+
+    @progress.setter
+    def progress(self, progress: Progress) -> None:
+        self._progress = progress
+        self.value.fill_(self.first + (self.last - self.first) * progress.of_epochs)
+
+    def forward(self) -> Tensor:
+        return self.value
 
 
 def task_aligned_loss(
