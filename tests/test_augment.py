@@ -52,7 +52,7 @@ def outlined(tmp_path_factory):
 def sample_of(store, seed, pipeline=(), **changes):
     settings, images = Augmentation(**NO_COLOUR | changes), [0, 1, 2, 3] * 2
     plan = draw_plan(np.random.default_rng(seed), settings, images, store.sizes[images], (SIZE, SIZE), settings.mosaic)
-    return render(plan, store.split, store.pixels, LibraryTransforms(pipeline))
+    return render(plan, labels.move_objects(store.split, [plan])[0], store.pixels, LibraryTransforms(pipeline))
 
 
 def painted(image, label):
@@ -147,11 +147,11 @@ def test_mosaic_stops_for_the_longer_of_a_share_and_a_number_of_epochs(share, nu
 
 def test_small_thin_and_mostly_hidden_boxes_are_dropped():
     boxes = np.array([[0, 0, 2, 50], [0, 0, 2.5, 50], [0, 0, 2.5, 260], [291, 0, 391, 10], [289, 0, 389, 10]], float)
-    objects = labels.CanvasObjects(boxes, np.arange(5), Ragged.from_lengths(np.empty((0, 2)), [0] * 5))
-    assert labels.objects_in_output(objects, Scene([], (400, 400), np.eye(3), 1, 0, 0), (300, 300))[1].tolist() == [
-        1,
-        4,
-    ]
+    objects = labels.CanvasObjects(
+        np.zeros(5, int), boxes, np.arange(5), Ragged.from_lengths(np.empty((0, 2)), [0] * 5)
+    )
+    _, is_kept = labels.boxes_in_output(objects, [Scene([], (400, 400), np.eye(3), 1, 0, 0)], (300, 300))
+    assert is_kept.tolist() == [False, True, False, False, True]
 
 
 def test_copy_paste_adds_labelled_pixels_and_needs_outlines(outlined, boxed):
@@ -171,8 +171,8 @@ def test_copy_paste_hides_under_a_third_of_any_box():
     def pasted(other_left):
         outline = np.array([[0, 0], [10, 0], [10, 10]], float)
         boxes = np.array([[0, 0, 10, 10], [other_left, 0, other_left + 10, 10]], float)
-        objects = labels.CanvasObjects(boxes, np.arange(2), Ragged.from_lengths(outline, [3, 0]))
-        return labels.copy_paste(objects, Scene([], (100, 100), np.eye(3), 1, 1.0, 0))[0].boxes[2:].tolist()
+        objects = labels.CanvasObjects(np.zeros(2, int), boxes, np.arange(2), Ragged.from_lengths(outline, [3, 0]))
+        return labels.copy_paste(objects, [Scene([], (100, 100), np.eye(3), 1, 1.0, 0)])[0].boxes[2:].tolist()
 
     assert (pasted(82.9), pasted(83.1)) == ([[90, 0, 100, 10]], [])
 
@@ -196,8 +196,8 @@ def test_colour_gains_equal_a_lookup_table(gains):
 
 def test_a_shift_turns_every_hue_alike_even_red(boxed):
     primaries = COLOURS[None, :3]
-    assert np.array_equal(with_hsv_gains(primaries, np.ones(3), 1 / 3), primaries[:, [1, 2, 0]])
-    assert np.array_equal(with_hsv_gains(primaries, np.ones(3), -1 / 3), primaries[:, [2, 0, 1]])
+    assert np.array_equal(with_hsv_gains(primaries, np.ones(3), 60), primaries[:, [1, 2, 0]])
+    assert np.array_equal(with_hsv_gains(primaries, np.ones(3), -60), primaries[:, [2, 0, 1]])
     still = {"mosaic": 0, "translate": 0, "scale": 0, "fliplr": 0, "hsv_h": 0.1, "shift_hue": True}
     reds = np.array([[sample_of(boxed, seed, **still).image[64, 40] for seed in range(100)]])
     turns = (cv2.cvtColor(reds, cv2.COLOR_RGB2HSV)[..., 0] / 180 + 0.5) % 1 - 0.5

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from yolov5_lit.data.augment.device import Canvases, prepare
+from yolov5_lit.data.augment.labels import Moved, move_objects
+from yolov5_lit.data.augment.orders import render_order
 from yolov5_lit.data.augment.plan import IMAGES_PER_PLAN, Plan, draw_plan
-from yolov5_lit.data.augment.render import Transforms, render, render_geometry
+from yolov5_lit.data.augment.render import PartnerSource, Transforms, render, render_geometry
 from yolov5_lit.data.augment.settings import Augmentation
 from yolov5_lit.data.image_store import ImageStore
 from yolov5_lit.ops.letterbox import Letterbox, to_letterbox
@@ -48,29 +49,27 @@ class TrainingBatches(Dataset[Batch]):
     augmentation: Augmentation
     library: Transforms
     seed: int
-    render_on_device: bool = False  # If it is set, a batch's `images` are `Canvases`, which the GPU finishes.
 
     def __getitem__(self, request: TrainingRequest) -> Batch:
         # Each sample has its own generator, so it is the same whichever worker or device makes it.
         plans = [
             self._draw_plan(request, np.random.default_rng([self.seed, request.epoch, position]), images)
-            for position, images in zip(request.positions, request.images, strict=True)
+            for position, images in zip(request.positions.tolist(), request.images, strict=True)
         ]
+        objects = move_objects(self.store.split, plans)
+        images, objects = self._render(plans, objects, partial(self._draw_partner, request))
+        targets = _targets([each.boxes for each in objects], [each.labels for each in objects])
+        return Batch(images, targets, torch.tensor(request.images[:, 0]))
+
+    def _render(self, plans: list[Plan], objects: list[Moved], draw_partner: PartnerSource) -> tuple[Any, list[Moved]]:
+        """Gives the [B, 3, H, W] uint8 images, and their objects, which albumentations may have changed."""
         width, height = plans[0].size
-        sources = self.store.split, self.store.pixels, self.library, partial(self._draw_partner, request)
-        pixels: Any
-        if self.render_on_device:
-            unwarped = [prepare(plan, *sources) for plan in plans]
-            samples, pixels = [each.canvas for each in unwarped], Canvases.of(unwarped, (width, height))
-        else:
-            samples, slots = [], torch.empty((len(plans), height, width, 3), dtype=torch.uint8)
-            for slot, plan in zip(slots.numpy(), plans, strict=True):
-                sample = render(plan, *sources)
-                slot[:] = sample.image  # It is copied at once, while it is still in the processor's cache.
-                samples.append(sample._replace(image=slot))
-            pixels = slots.permute(0, 3, 1, 2)  # [B, 3, H, W] uint8
-        targets = _targets([each.boxes for each in samples], [each.labels for each in samples])
-        return Batch(pixels, targets, torch.tensor(request.images[:, 0]))
+        images, finished = torch.empty((len(plans), height, width, 3), dtype=torch.uint8), []
+        for slot, plan, moved in zip(images.numpy(), plans, objects, strict=True):
+            sample = render(plan, moved, self.store.pixels, self.library, draw_partner)
+            slot[:] = sample.image  # It is copied at once, while it is still in the processor's cache.
+            finished.append(moved._replace(boxes=sample.boxes, labels=sample.labels))
+        return images.permute(0, 3, 1, 2), finished
 
     def _draw_plan(self, request: TrainingRequest, random: np.random.Generator, images: np.ndarray) -> Plan:
         size = request.rectangle or (self.store.longer_side, self.store.longer_side)
@@ -80,7 +79,26 @@ class TrainingBatches(Dataset[Batch]):
     def _draw_partner(self, request: TrainingRequest, random: np.random.Generator) -> Sample:
         """Draws one more training sample, for a transform of `hyp.albumentations` that mixes images."""
         plan = self._draw_plan(request, random, random.integers(len(self.store.split), size=IMAGES_PER_PLAN))
-        return render_geometry(plan, self.store.split, self.store.pixels)
+        return render_geometry(plan, move_objects(self.store.split, [plan])[0], self.store.pixels)
+
+
+@dataclass
+class UnrenderedBatches(TrainingBatches):
+    """Makes the same batches, but with a `RenderOrder` in place of the images, for a `DeviceRenderer` to carry out.
+
+    The device cannot do copy-paste or albumentations. A sample that gets either is drawn here, up to its colours.
+    """
+
+    is_on_device: bool  # Unless the device has the stored images, each order brings the pixels that it needs.
+
+    def _render(self, plans: list[Plan], objects: list[Moved], draw_partner: PartnerSource) -> tuple[Any, list[Moved]]:
+        drawn, finished = {}, list(objects)
+        for number, (plan, moved) in enumerate(zip(plans, objects, strict=True)):
+            if any(moved.pasted) or self.library.may_change(plan.albumentations_seed):
+                sample = render_geometry(plan, moved, self.store.pixels)
+                drawn[number], boxes, labels = self.library(sample, plan.albumentations_seed, draw_partner)
+                finished[number] = moved._replace(boxes=boxes, labels=labels)
+        return render_order(plans, drawn, self.store, self.is_on_device), finished
 
 
 @dataclass

@@ -46,8 +46,8 @@ class Ragged:
         return Ragged(np.concatenate([self.values, other.values]), starts)
 
     def take(self, rows: np.ndarray) -> Ragged:
-        lengths = np.diff(self.starts)[rows]
-        return Ragged.from_lengths(self.values[_ranges(self.starts[rows], lengths)], lengths)
+        lengths = self.starts[1:][rows] - self.starts[:-1][rows]
+        return Ragged.from_lengths(self.values.take(_ranges(self.starts[rows], lengths), axis=0), lengths)
 
 
 def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -111,12 +111,21 @@ class Split:
         rows = np.arange(*np.searchsorted(self.objects.image, [index, index + 1]))
         return rows[~self.objects.crowd[rows]]
 
-    def subset(self, indices: np.ndarray) -> Split:
-        """Gives the images at `indices`, in that order, with their objects."""
+    def trainable_objects_of(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Gives those rows for several images, and for each row the position of its image in `indices`."""
+        rows, position = self._objects_of(indices)
+        is_trainable = ~self.objects.crowd[rows]
+        return rows[is_trainable], position[is_trainable]
+
+    def _objects_of(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts = np.searchsorted(self.objects.image, indices)
         lengths = np.searchsorted(self.objects.image, indices, side="right") - starts
-        objects = take_rows(self.objects, _ranges(starts, lengths))
-        return Split(take_rows(self.images, indices), replace(objects, image=np.arange(len(indices)).repeat(lengths)))
+        return _ranges(starts, lengths), np.arange(len(indices)).repeat(lengths)
+
+    def subset(self, indices: np.ndarray) -> Split:
+        """Gives the images at `indices`, in that order, with their objects."""
+        rows, position = self._objects_of(indices)
+        return Split(take_rows(self.images, indices), replace(take_rows(self.objects, rows), image=position))
 
     def followed_by(self, other: Split) -> Split:
         """Gives one split with the images of both. Their labels must already mean the same classes."""

@@ -30,6 +30,8 @@ class ImageStore:
     def __init__(self, split: Split, bounds: Bounds, cache: bool = True) -> None:
         self.split, self.bounds, self.longer_side = split, bounds, int(np.max(bounds))
         self.sizes = fitted_size(split.images.sizes, bounds)  # [I, 2] width and height
+        # [I + 1] where each image starts, and the last ends, if all their pixels are put in one list
+        self.starts = np.concatenate([[0], self.sizes.prod(axis=1, dtype=np.int64).cumsum()])
         self._file: Path | None = None
         self._pixels: Ragged | None = None
         if cache and len(split):
@@ -42,6 +44,12 @@ class ImageStore:
     def is_cached(self) -> bool:
         return self._pixels is not None
 
+    @property
+    def all_pixels(self) -> np.ndarray:
+        """The cached images as one read-only [pixels, 3] list."""
+        assert self._pixels is not None
+        return self._pixels.values
+
     def pixels(self, index: int) -> np.ndarray:
         """Gives one image as a read-only [h, w, 3] uint8 array."""
         if self._pixels is None:
@@ -49,7 +57,7 @@ class ImageStore:
         return self._pixels[index].reshape(self.sizes[index, 1], self.sizes[index, 0], 3)
 
     def _open_cache(self) -> None:
-        folder, size = cache_folder("images"), 3 * int(self.sizes.prod(axis=1).sum())
+        folder, size = cache_folder("images"), 3 * int(self.starts[-1])
         key = hashlib.sha256(self.split.images.digests.tobytes()).hexdigest()[:24]
         file = folder / f"{key}-{'x'.join(map(str, np.ravel(self.bounds)))}-v{CACHE_VERSION}.rgb"
 
@@ -78,7 +86,7 @@ class ImageStore:
 
     def _map(self, file: Path) -> None:
         mapped = np.asarray(np.memmap(file, np.uint8, mode="r"))
-        self._file, self._pixels = file, Ragged.from_lengths(mapped, 3 * self.sizes.prod(axis=1))
+        self._file, self._pixels = file, Ragged(mapped.reshape(-1, 3), self.starts)
 
     # Where workers are spawned and not forked, they get the file's name and map it themselves.
     def __getstate__(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ A training batch takes this way through `yolov5_lit/data`:
 2. `TrainingSampler` shuffles the images, and says which of them make up each batch.
 3. `ImageStore` gives their pixels, with the longer side resized to `image_size`.
 4. `TrainingBatches` augments them in a worker process (see `augment/`), and stacks them into a `Batch`.
+   With `render_on_device`, the worker only plans the batch, and a `DeviceRenderer` makes its pixels.
 
 An evaluation batch takes the same way, but its images are grouped by shape, and letterboxed instead of augmented.
 """
@@ -16,15 +17,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
-import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from yolov5_lit import hardware
 from yolov5_lit.data import generated
-from yolov5_lit.data.augment.device import Canvases
+from yolov5_lit.data.augment.device import DeviceRenderer
+from yolov5_lit.data.augment.orders import RenderOrder
 from yolov5_lit.data.augment.render import Transforms
 from yolov5_lit.data.augment.settings import Augmentation
 from yolov5_lit.data.batches import EvaluationBatches, TrainingBatches
@@ -39,7 +38,7 @@ from yolov5_lit.errors import UserError, require_choice, require_range
 from yolov5_lit.models.input_size import fixed_size
 from yolov5_lit.ops.letterbox import Letterbox
 from yolov5_lit.structures import Batch, GroundTruth
-from yolov5_lit.training.workers import worker_context
+from yolov5_lit.training.loaders import batch_loader, rendered_on_device
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +133,7 @@ class DetectionDataModule(LightningDataModule):
         self.model_names = tuple(model_names or self.names)
         self.class_weights = np.ones(len(self.names))
         self._sampler: TrainingSampler | None = None
+        self._renderer: DeviceRenderer | None = None
 
     def setup(self, stage: str) -> None:
         if detector := getattr(self.trainer and self.trainer.lightning_module, "detector", None):
@@ -235,7 +235,9 @@ class DetectionDataModule(LightningDataModule):
         self.check_processes(world_size)
         epochs = (trainer and trainer.max_epochs) or 1
         batches, self._sampler = self._training_source(self.cache, self.batch_size, epochs, rank, world_size)
-        batches.render_on_device = self.render_on_device and trainer is not None
+        if trainer and self.render_on_device:
+            self._renderer = None  # An earlier one must give its memory back first.
+            batches, self._renderer = rendered_on_device(batches, self.batch_size // world_size, trainer)
         if trainer:
             # On resume, Lightning starts the workers before it tells the sampler the epoch, or counts the last as done.
             self._sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
@@ -277,25 +279,16 @@ class DetectionDataModule(LightningDataModule):
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def _loader(self, batches: Dataset[Batch], sampler: Sampler[Any]) -> DataLoader[Batch]:
-        device, workers = self.trainer.strategy.root_device if self.trainer else hardware.choose_device(), self.workers
-        if workers is None:
-            workers = hardware.loader_workers(device, self.trainer.num_devices if self.trainer else 1)
-        workers = min(workers, len(sampler))  # type: ignore[arg-type]
-        cv2.setNumThreads(0)  # OpenCV's threads would compete with PyTorch's, and do not survive a fork.
-        return DataLoader(
-            batches,
-            batch_size=None,  # The sampler asks for whole batches, so there is nothing to collate.
-            sampler=sampler,
-            num_workers=workers,
-            persistent_workers=workers > 0,
-            multiprocessing_context=worker_context(workers),
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # Otherwise each epoch would draw a seed from the model's generator.
-        )
+        return batch_loader(batches, sampler, self.workers, self.trainer)
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         """With `render_on_device`, this finishes the augmentation once the batch is on the device."""
-        return batch._replace(images=batch.images.render()) if isinstance(batch.images, Canvases) else batch
+        if self._renderer and isinstance(batch.images, RenderOrder):
+            return batch._replace(images=self._renderer(batch.images))
+        return batch
+
+    def teardown(self, stage: str) -> None:
+        self._renderer = None  # This frees the device's copy of the images.
 
     def weight_classes(self, class_weights: np.ndarray) -> None:
         """Draws the training images from now on so that each class's objects are seen in proportion to its weight."""

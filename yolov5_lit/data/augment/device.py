@@ -1,91 +1,114 @@
-"""Applies a plan's warp and colour gains with PyTorch, so that a GPU can relieve the data loader.
+"""Renders a whole batch on the device, straight from training images that are stored there.
 
-A worker still lays out the canvas and moves the labels. The pixels equal those of `render`, up to rounding.
+The steps are those of `render.py`, and give the same pixels up to rounding: the tiles are copied onto canvases, each
+canvas is warped once, second scenes are mixed in, and the colours are changed. No step reads a value back, so the host
+never waits for the device. `orders.py` explains the input, and the letters in the shapes.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from yolov5_lit.data.augment import labels
-from yolov5_lit.data.augment.plan import Plan
-from yolov5_lit.data.augment.render import ImageSource, PartnerSource, Transforms, lay_out, render
-from yolov5_lit.data.dataset import Split
+from yolov5_lit import hardware
+from yolov5_lit.data.augment.orders import RenderOrder
+from yolov5_lit.data.augment.plan import HUE_STEPS, IMAGES_PER_PLAN
+from yolov5_lit.data.image_store import ImageStore
 from yolov5_lit.ops.letterbox import GREY
-from yolov5_lit.structures import Sample
+
+_MEMORY_SHARE = 0.2  # The images may take this share of the device's free memory. The rest is left for training.
+_UPLOAD_PIXELS = 2**24  # They are uploaded in parts, so that the host never holds a second copy of them all.
 
 
-class Unwarped(NamedTuple):
-    """A sample whose labels are finished, but whose pixels are still to be warped and coloured."""
-
-    canvas: Sample  # Its boxes are in the output's pixels already.
-    matrix: np.ndarray  # [3, 3] from the canvas to the output
-    hsv_gains: np.ndarray  # [3]
+def fits_on_device(store: ImageStore, device: torch.device) -> bool:
+    """Tells whether the images should be stored on the device. The batches are the same either way."""
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else hardware.memory_bytes(device)
+    return store.is_cached and 3 * int(store.starts[-1]) <= _MEMORY_SHARE * free
 
 
-def prepare(
-    plan: Plan, split: Split, pixels_of: ImageSource, library: Transforms, draw_partner: PartnerSource
-) -> Unwarped:
-    """Does the worker's part. The few samples that need a step between warp and colour are rendered whole here."""
-    scene, *blended = plan.scenes
-    if blended or plan.hue_shift or library.changes(plan.albumentations_seed):
-        return Unwarped(render(plan, split, pixels_of, library, draw_partner), np.eye(3), np.ones(3))
-    objects, copied = labels.copy_paste(labels.objects_on_canvas(split, scene), scene)
-    canvas, matrix = lay_out(scene, plan.size, pixels_of, copied)
-    return Unwarped(Sample(canvas, *labels.objects_in_output(objects, scene, plan.size)), matrix, plan.hsv_gains)
+class DeviceRenderer:
+    """Holds the device's list of pixels, and renders orders of up to `batch_size` samples from it."""
 
+    def __init__(
+        self, store: ImageStore, is_on_device: bool, batch_size: int, device: torch.device, compile: bool = False
+    ) -> None:
+        side, stored = store.longer_side, int(store.starts[-1]) if is_on_device else 0
+        room_for_orders = batch_size * side**2 * (1 if is_on_device else IMAGES_PER_PLAN)
+        # A quarter's row may begin before its tile or end after it, so the list has a margin at both ends.
+        pixels = torch.empty((side + stored + room_for_orders + side, 3), dtype=torch.uint8, device=device)
+        for start in range(0, stored, _UPLOAD_PIXELS):
+            part = torch.tensor(store.all_pixels[start : start + _UPLOAD_PIXELS])
+            pixels[side + start : side + start + len(part)] = part
+        self._sent_pixels = pixels[side + stored : -side]
+        # Entry i of this view is the run of `side` pixels that starts at pixel i. It takes no memory of its own.
+        self._runs = pixels.unfold(0, side, 1).transpose(1, 2)
+        self._steps = torch.arange(side, device=device)
+        # Each of these two is many passes over the batch, which the compiler makes into one.
+        self._warped, self._finished = (torch.compile(each, disable=not compile) for each in (_warped, _finished))
 
-class Canvases(NamedTuple):
-    """Stands in for the images of a batch until the batch is on the device."""
-
-    pixels: Tensor  # uint8, one canvas after another
-    sizes: list[list[int]]  # [B, 2] height and width of each
-    inverses: Tensor  # [B, 3, 3] from the output to the canvas
-    hsv_gains: Tensor  # [B, 3]
-    output_size: list[int]  # width and height
-
-    @classmethod
-    def of(cls, samples: Sequence[Unwarped], size: tuple[int, int]) -> "Canvases":
-        images = [each.canvas.image for each in samples]
-        return cls(
-            torch.from_numpy(np.concatenate([image.ravel() for image in images])),
-            [list(image.shape[:2]) for image in images],
-            torch.tensor(np.linalg.inv([each.matrix for each in samples])).float(),
-            torch.tensor(np.array([each.hsv_gains for each in samples])).float(),
-            list(size),
-        )
-
-    def render(self) -> Tensor:
+    def __call__(self, order: RenderOrder) -> Tensor:
         """Gives the [B, 3, H, W] uint8 images. Call it outside autocast."""
-        device = self.pixels.device
-        height, width = np.max(self.sizes, axis=0).tolist()
-        canvases = torch.full((len(self.sizes), height, width, 3), GREY, dtype=torch.uint8, device=device)
-        parts = self.pixels.split([3 * rows * columns for rows, columns in self.sizes])
-        for canvas, part, (rows, columns) in zip(canvases, parts, self.sizes, strict=True):
-            canvas[:rows, :columns] = part.view(rows, columns, 3)
+        if order.pixels is not None:
+            self._sent_pixels[: len(order.pixels)] = order.pixels
+        x, y = (torch.arange(side, device=self._steps.device) + 0.5 for side in order.size)  # the pixels' centres
+        images = self._warped(self._canvases(order.quarters), order.inverses, x, y[:, None])
+        if order.mixes is not None:
+            images = _mixed(images, order.mixes, x, y[:, None])
+        return self._finished(images, order.colours)
 
-        x, y = (torch.arange(side, device=device) + 0.5 for side in self.output_size)
-        along_x, along_y, origin = self.inverses[..., None, None].unbind(2)  # [B, 3, 1, 1] each
-        u, v, depth = (along_x * x + (along_y * y[:, None] + origin)).unbind(1)
-        grid = torch.stack([u / depth * (2 / width) - 1, v / depth * (2 / height) - 1], dim=-1)
-        centred = canvases.permute(0, 3, 1, 2).float().sub_(GREY)  # Zero padding then comes out grey.
-        images = functional.grid_sample(centred, grid, align_corners=False).add_(GREY)
-        return _with_hsv_gains(images, self.hsv_gains).round_().to(torch.uint8, memory_format=torch.channels_last)
+    def _canvases(self, quarters: Tensor) -> Tensor:
+        """Gives the [S, 3, 2 * side, 2 * side] uint8 canvases, by one lookup for each row of each quarter."""
+        side = len(self._steps)
+        # The axes are: scene, upper or lower half, row, left or right half, and column.
+        start, row_length, left, top, right, bottom = quarters.view(-1, 2, 1, 2, 1, 6).unbind(-1)
+        row, column = self._steps[:, None, None], self._steps
+        runs = (side + start + row * row_length).clamp_(0, len(self._runs) - 1)  # Only empty rows are clamped.
+        is_empty = ((row < top) | (row >= bottom)) | ((column < left) | (column >= right))
+        canvases = self._runs[runs[..., 0]].masked_fill_(is_empty[..., None], GREY)
+        return canvases.reshape(-1, 2 * side, 2 * side, 3).permute(0, 3, 1, 2)
 
 
-def _with_hsv_gains(images: Tensor, gains: Tensor) -> Tensor:
-    """Applies [B, 3] gains to [B, 3, H, W] RGB images in 0..255. Hue is counted in sixths of a turn."""
-    hue_gain, saturation_gain, value_gain = gains[..., None, None].unbind(1)
+def _warped(canvases: Tensor, inverses: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Gives [S, 3, H, W] floats. Each output pixel is interpolated at the place on the canvas where it came from."""
+    along_x, along_y, origin = inverses[:, None, None].unbind(-1)  # [S, 1, 1, 3] each
+    places = torch.addcmul(origin + along_y * y[..., None], along_x, x[:, None])  # [S, H, W, 3] homogeneous
+    grid = places[..., :2] / places[..., 2:] * (2 / canvases.shape[-1]) - 1
+    centred = canvases - inverses.new_full((), GREY)  # The zeros around the canvas then come out grey.
+    return functional.grid_sample(centred, grid, align_corners=False) + GREY
+
+
+def _mixed(scenes: Tensor, mixes: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Gives [B, 3, H, W] images. The last M of the S scenes are blended into the first scenes of their samples."""
+    first, second, sample = scenes[: -len(mixes)], scenes[-len(mixes) :], mixes[:, 0].long()
+    share, left, top, right, bottom = mixes[:, 1:, None, None, None].unbind(1)
+    share = share * ((x > left) & (x < right) & (y > top) & (y < bottom))
+    return first.index_copy_(0, sample, first[sample].lerp(second, share))
+
+
+def _finished(images: Tensor, colours: Tensor | None) -> Tensor:
+    """Changes the colours of [B, 3, H, W] floats, if the order asks for that, and makes bytes of them."""
+    if colours is not None:
+        images = _with_colours(images.round(), colours)
+    return images.round().to(torch.uint8, memory_format=torch.channels_last)
+
+
+def _with_colours(images: Tensor, colours: Tensor) -> Tensor:
+    """Changes the hue, saturation and value of [B, 3, H, W] RGB images in 0..255, and rounds them as OpenCV does."""
+    hue_gain, saturation_gain, value_gain, hue_shift = colours[..., None, None].unbind(1)
     red, green, blue = images.unbind(1)
     value = images.amax(dim=1)
-    chroma = (value - images.amin(dim=1)).clamp_(min=1e-6)
-    not_red = torch.where(value == green, (blue - red) / chroma + 2, (red - green) / chroma + 4)
-    hue = torch.where(value == red, (green - blue) / chroma % 6, not_red) * hue_gain
-    saturation = (chroma / value.clamp(min=1e-6) * saturation_gain).clamp_(max=1)
-    value = (value * value_gain).clamp_(max=255)
+    chroma = value - images.amin(dim=1)
+    # The hue is 0 at red, 2 at green and 4 at blue. It leans from the strongest of them towards the second strongest.
+    not_red = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = torch.where(value == red, green - blue, not_red) / chroma.clamp(min=1)
+
+    hue = _scaled(((hue * (HUE_STEPS / 6)).round() + hue_shift) % HUE_STEPS, hue_gain) * (6 / HUE_STEPS)
+    saturation = _scaled((255 * chroma / value.clamp(min=1)).round(), saturation_gain).clamp(max=255) / 255
+    value = _scaled(value, value_gain).clamp(max=255)
+
     phase = (hue[:, None] + torch.arange(5, 0, -2, device=images.device)[:, None, None]) % 6
-    return value[:, None] * (1 - saturation[:, None] * torch.minimum(phase, 4 - phase).clamp_(0, 1))
+    return value[:, None] - (value * saturation)[:, None] * torch.minimum(phase, 4 - phase).clamp(0, 1)
+
+
+def _scaled(whole_numbers: Tensor, gain: Tensor) -> Tensor:
+    """Multiplies and rounds down, as a lookup table of bytes does."""
+    return (whole_numbers * gain).floor()

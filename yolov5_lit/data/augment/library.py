@@ -9,7 +9,6 @@ import numpy as np
 
 from yolov5_lit.data.augment.labels import MIN_SHARE_LEFT, MIN_SIDE
 from yolov5_lit.data.augment.render import PartnerSource, at_size
-from yolov5_lit.data.augment.settings import DEFAULT_TRANSFORMS
 from yolov5_lit.errors import UserError
 from yolov5_lit.ops.letterbox import GREY
 from yolov5_lit.parts import PartSpec, resolve, target_of
@@ -22,7 +21,6 @@ import albumentations
 from yolov5_lit.data.augment.partners import Mixer, MixerTransform, Partners, as_library_data, leaves, partner_requests
 
 _WHERE = "hyp.albumentations"
-_PROBE = Sample(np.zeros((32, 32, 3), np.uint8), np.empty((0, 4)), np.empty(0, np.int64))
 
 
 class HideAndSeek(albumentations.ImageOnlyTransform):
@@ -53,8 +51,9 @@ class LibraryTransforms:
         transforms = [_build(spec, trust) for spec in specs]
         self.requests = partner_requests(transforms)
         self.moves_boxes = not all(isinstance(each, albumentations.ImageOnlyTransform) for each in leaves(transforms))
-        # These work on an image of any size, so they can be tried on a small one.
-        self.can_be_probed = all(target_of(spec) in DEFAULT_TRANSFORMS for spec in specs)
+        # A pipeline with boxes filters them even if nothing fires. A container decides in its own way what fires.
+        decide_by_p = all(type(each).__call__ is albumentations.BasicTransform.__call__ for each in transforms)
+        self.takes_every_sample = self.moves_boxes or not decide_by_p
         # Labels travel as a fifth column of the boxes. The encoder behind `label_fields` remembers earlier calls, and
         # fails when an image with objects is mixed with one without.
         box_format = albumentations.BboxParams(
@@ -62,23 +61,30 @@ class LibraryTransforms:
         )
         self.pipeline = albumentations.Compose(transforms, bbox_params=box_format if self.moves_boxes else None)
 
-    def changes(self, seed: int) -> bool:
-        """Tells whether any transform fires under this seed. If none does, a pipeline returns its input array."""
-        if not self.can_be_probed:
+    def may_change(self, seed: int) -> bool:
+        """Tells, without any image, whether a sample with this seed may be changed by the pipeline."""
+        if self.takes_every_sample:
             return True
-        return self(_PROBE, seed).image is not _PROBE.image
+        self._seed(seed)
+        # These are the pipeline's own draws, up to the first transform that fires. The first is against its own `p`.
+        self.pipeline.py_random.random()
+        return any(transform.should_apply() for transform in self.pipeline.transforms)
 
-    def __call__(self, sample: Sample, seed: int, draw_partner: PartnerSource | None = None) -> Sample:
-        if not self.pipeline.transforms:
-            return sample
+    def _seed(self, seed: int) -> None:
         if self.share_seed:
             self.pipeline.set_random_seed(seed)
         else:  # With one seed for each, transforms of equal `p` would all fire on the same images.
             self.pipeline.set_random_state(np.random.default_rng(seed), random.Random(seed))
+        for number, request in enumerate(self.requests):
+            request.transform.set_random_seed(seed + 1 + number)  # Whether it fires is independent of the others.
+
+    def __call__(self, sample: Sample, seed: int, draw_partner: PartnerSource | None = None) -> Sample:
+        if not self.pipeline.transforms:
+            return sample
+        self._seed(seed)
         partners = {}
         for number, request in enumerate(self.requests):
             assert draw_partner is not None
-            request.transform.set_random_seed(seed + 1 + number)  # Whether it fires is independent of the others.
             partners[request.key] = Partners(request, draw_partner, seed, number)
         if self.moves_boxes:
             result = self.pipeline(**as_library_data(sample), **partners)

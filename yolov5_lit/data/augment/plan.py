@@ -14,6 +14,7 @@ import numpy as np
 from yolov5_lit.data.augment.settings import Augmentation
 
 IMAGES_PER_PLAN = 8  # MixUp blends two mosaics of four images each.
+HUE_STEPS = 180  # OpenCV divides the colour circle into so many steps, so that a hue fits a byte.
 
 
 class Tile(NamedTuple):
@@ -29,7 +30,7 @@ class Tile(NamedTuple):
 class Scene(NamedTuple):
     """A scene is one or four tiles on a grey canvas, with the matrix that maps the canvas to the output."""
 
-    tiles: list[Tile]
+    tiles: list[Tile]  # Four are in the order top left, top right, bottom left, bottom right.
     canvas: tuple[int, int]  # width and height
     matrix: np.ndarray  # [3, 3] the affine transform and the flips, where pixel i spans i to i + 1
     zoom: float  # This is the scale factor within the matrix.
@@ -46,7 +47,7 @@ class Plan(NamedTuple):
     hsv_gains: np.ndarray  # [3] factors for hue, saturation and value
     albumentations_seed: int
     window: tuple[int, int, int, int] | None = None  # CutMix shows the second scene in this box.
-    hue_shift: float = 0.0  # This is added to the hue, in turns.
+    hue_shift: int = 0  # So many of the `HUE_STEPS` are added to the hue.
 
 
 def draw_plan(
@@ -71,9 +72,9 @@ def draw_plan(
         settings.flipud,
     ]
     hsv_gains = 1 + random.uniform(-1, 1, 3) * [settings.hsv_h, settings.hsv_s, settings.hsv_v]
-    hue_shift = 0.0
+    hue_shift = 0
     if settings.shift_hue:
-        hue_shift, hsv_gains[0] = hsv_gains[0] - 1, 1
+        hue_shift, hsv_gains[0] = round(HUE_STEPS * (hsv_gains[0] - 1)), 1
     mixup_weight, albumentations_seed = (
         random.beta(settings.mixup_beta, settings.mixup_beta),
         int(random.integers(2**31)),
@@ -152,6 +153,7 @@ def translation(x: float, y: float) -> np.ndarray:
 
 
 def transformed(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Maps [..., 2] points by a [3, 3] matrix in homogeneous coordinates."""
-    moved = points @ matrix[:, :2].T + matrix[:, 2]
-    return moved[..., :2] / moved[..., 2:]
+    """Maps [..., 2] points in homogeneous coordinates, by one [3, 3] matrix or by [..., 3, 3] of their own."""
+    x, y = points[..., 0], points[..., 1]
+    u, v, depth = (matrix[..., row, 0] * x + matrix[..., row, 1] * y + matrix[..., row, 2] for row in range(3))
+    return np.stack([u / depth, v / depth], axis=-1)

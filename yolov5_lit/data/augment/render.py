@@ -10,9 +10,8 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from yolov5_lit.data.augment import labels
-from yolov5_lit.data.augment.plan import Plan, Scene, transformed, translation
-from yolov5_lit.data.dataset import Split
+from yolov5_lit.data.augment.labels import Moved
+from yolov5_lit.data.augment.plan import HUE_STEPS, Plan, Scene, transformed, translation
 from yolov5_lit.data.images import resize
 from yolov5_lit.ops.letterbox import GREY
 from yolov5_lit.structures import Sample
@@ -24,49 +23,51 @@ PartnerSource = Callable[[np.random.Generator], Sample]  # It draws another trai
 class Transforms(Protocol):
     """The optional transforms of `hyp.albumentations`, which come after the geometry and before the colours."""
 
+    takes_every_sample: bool  # If it is set, `may_change` is always true.
+
     def __call__(self, sample: Sample, seed: int, draw_partner: PartnerSource | None = None) -> Sample: ...
-    def changes(self, seed: int) -> bool: ...
+    def may_change(self, seed: int) -> bool: ...
 
 
 def render(
-    plan: Plan, split: Split, pixels_of: ImageSource, library: Transforms, draw_partner: PartnerSource | None = None
+    plan: Plan, objects: Moved, pixels_of: ImageSource, library: Transforms, draw_partner: PartnerSource | None = None
 ) -> Sample:
     """Gives the finished training image of a plan, with its boxes and labels."""
-    sample = render_geometry(plan, split, pixels_of)
-    sample = library(sample, plan.albumentations_seed, draw_partner)
+    sample = library(render_geometry(plan, objects, pixels_of), plan.albumentations_seed, draw_partner)
     return sample._replace(image=with_hsv_gains(sample.image, plan.hsv_gains, plan.hue_shift))
 
 
-def render_geometry(plan: Plan, split: Split, pixels_of: ImageSource) -> Sample:
+def render_geometry(plan: Plan, objects: Moved, pixels_of: ImageSource) -> Sample:
     """Applies mosaic, copy-paste, the affine transform and the flips, and then MixUp or CutMix."""
-    samples = []
-    for scene in plan.scenes:
-        objects, copied_polygons = labels.copy_paste(labels.objects_on_canvas(split, scene), scene)
-        image = _warp(scene, plan.size, pixels_of, copied_polygons)
-        samples.append(Sample(image, *labels.objects_in_output(objects, scene, plan.size)))
-    sample = samples[0]
-    for second in samples[1:]:
-        sample = _cutmix(sample, second, plan.window) if plan.window else _mixup(sample, second, plan.mixup_weight)
-    return sample
+    image, *others = (
+        _warp(scene, plan.size, pixels_of, pasted) for scene, pasted in zip(plan.scenes, objects.pasted, strict=True)
+    )
+    for second in others:
+        if plan.window:  # CutMix shows the second image inside a window of the first.
+            left, top, right, bottom = plan.window
+            image[top:bottom, left:right] = second[top:bottom, left:right]
+        else:  # MixUp blends the two.
+            image = cv2.addWeighted(image, plan.mixup_weight, second, 1 - plan.mixup_weight, 0)
+    return Sample(image, objects.boxes, objects.labels)
 
 
-def _warp(scene: Scene, size: tuple[int, int], pixels_of: ImageSource, copied: Sequence[np.ndarray]) -> np.ndarray:
-    canvas, matrix = lay_out(scene, size, pixels_of, copied)
+def _warp(scene: Scene, size: tuple[int, int], pixels_of: ImageSource, pasted: Sequence[np.ndarray]) -> np.ndarray:
+    canvas, matrix = _lay_out(scene, size, pixels_of, pasted)
     matrix = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)  # OpenCV counts from a pixel's centre.
     if matrix[2, :2].any():
         return cv2.warpPerspective(canvas, matrix, size, borderValue=(GREY,) * 3)
     return cv2.warpAffine(canvas, matrix[:2], size, borderValue=(GREY,) * 3)
 
 
-def lay_out(
-    scene: Scene, size: tuple[int, int], pixels_of: ImageSource, copied: Sequence[np.ndarray]
+def _lay_out(
+    scene: Scene, size: tuple[int, int], pixels_of: ImageSource, pasted: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Copies the tiles onto a grey canvas. Returns the canvas and the [3, 3] matrix that maps it to the output.
 
-    `copied` has the polygons of the objects that copy-paste pastes again, mirrored.
+    `pasted` has the polygons of the objects that copy-paste pastes again, mirrored.
     """
     # Only the part in view is needed, unless copy-paste takes pixels from the other side of the canvas.
-    left, top, right, bottom = (0, 0, *scene.canvas) if copied else _part_in_view(scene, size)
+    left, top, right, bottom = (0, 0, *scene.canvas) if pasted else parts_in_view([scene], size)[0].tolist()
     canvas = np.full((bottom - top, right - left, 3), GREY, np.uint8)
     for tile in scene.tiles:
         x1, x2 = max(tile.left, left), min(tile.left + tile.width, right)
@@ -74,37 +75,25 @@ def lay_out(
         if x1 < x2 and y1 < y2:
             source = pixels_of(tile.image)[y1 - tile.top : y2 - tile.top, x1 - tile.left : x2 - tile.left]
             canvas[y1 - top : y2 - top, x1 - left : x2 - left] = source
-    if copied:
+    if pasted:
         mask = np.zeros(canvas.shape[:2], np.uint8)
-        for polygon in copied:
+        for polygon in pasted:
             cv2.fillPoly(mask, [np.rint(polygon - 0.5).astype(np.int32)], (1,))
         cv2.copyTo(cv2.flip(canvas, 1), cv2.flip(mask, 1), canvas)
     return canvas, scene.matrix @ translation(left, top)
 
 
-def _part_in_view(scene: Scene, size: tuple[int, int]) -> tuple[int, ...]:
-    """Gives the left, top, right and bottom of what the output shows of the canvas, with a margin to interpolate."""
-    if scene.matrix[2, :2].any():  # Under perspective, a corner of the output may lie past the horizon.
-        return 0, 0, *scene.canvas
-    seen = transformed(np.array([[0, 0], [size[0], 0], [0, size[1]], size]), np.linalg.inv(scene.matrix))
-    low = (seen.min(axis=0) - 2).astype(int).clip(0, np.subtract(scene.canvas, 1))
-    high = (seen.max(axis=0) + 3).astype(int).clip(low + 1, scene.canvas)
-    return *low.tolist(), *high.tolist()
-
-
-def _mixup(first: Sample, second: Sample, weight: float) -> Sample:
-    """Blends two images. The objects of both stay, whatever the weight."""
-    image = cv2.addWeighted(first.image, weight, second.image, 1 - weight, 0)
-    return Sample(image, np.vstack([first.boxes, second.boxes]), np.hstack([first.labels, second.labels]))
-
-
-def _cutmix(first: Sample, second: Sample, window: tuple[int, int, int, int]) -> Sample:
-    """Shows the second image inside a window of the first. The objects that are still visible stay."""
-    left, top, right, bottom = window
-    first.image[top:bottom, left:right] = second.image[top:bottom, left:right]
-    outside, inside = labels.outside_window(first.boxes, window), labels.inside_window(second.boxes, window)
-    boxes = np.vstack([outside[0][outside[1]], inside[0][inside[1]]])
-    return Sample(first.image, boxes, np.hstack([first.labels[outside[1]], second.labels[inside[1]]]))
+def parts_in_view(scenes: Sequence[Scene], size: tuple[int, int]) -> np.ndarray:
+    """Gives the [scenes, 4] boxes on the canvases that the output shows, with a margin to interpolate."""
+    matrices, canvases = np.array([each.matrix for each in scenes]), np.array([each.canvas for each in scenes])
+    corners = np.array([[0, 0], [size[0], 0], [0, size[1]], size])
+    seen = transformed(corners[:, None], np.linalg.inv(matrices))  # [4, scenes, 2]
+    low = (seen.min(axis=0) - 2).astype(int).clip(0, canvases - 1)
+    high = (seen.max(axis=0) + 3).astype(int).clip(low + 1, canvases)
+    # Under perspective, a corner of the output may lie past the horizon, so the whole canvas is taken.
+    is_tilted = matrices[:, 2, :2].any(axis=1)
+    low[is_tilted], high[is_tilted] = 0, canvases[is_tilted]
+    return np.hstack([low, high])
 
 
 def at_size(sample: Sample, height: int, width: int) -> Sample:
@@ -115,8 +104,8 @@ def at_size(sample: Sample, height: int, width: int) -> Sample:
     return Sample(resize(sample.image, np.array([width, height])), sample.boxes * scale, sample.labels)
 
 
-def with_hsv_gains(image: np.ndarray, gains: np.ndarray, hue_shift: float = 0.0) -> np.ndarray:
-    """Multiplies hue, saturation and value by [3] gains, after the hue was shifted by so many turns.
+def with_hsv_gains(image: np.ndarray, gains: np.ndarray, hue_shift: int = 0) -> np.ndarray:
+    """Multiplies hue, saturation and value by [3] gains, after the hue was shifted by so many steps.
 
     Hue is an angle and wraps around. The other two are clipped.
     """
@@ -124,10 +113,10 @@ def with_hsv_gains(image: np.ndarray, gains: np.ndarray, hue_shift: float = 0.0)
         return image
     hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
     if hue_shift:
-        shifted = (np.arange(256) + round(180 * hue_shift)) % 180
+        shifted = (np.arange(256) + hue_shift) % HUE_STEPS
         hsv[..., 0] = cv2.LUT(cv2.extractChannel(hsv, 0), shifted.astype(np.uint8))
-    if 180 * gains[0] > 255:  # OpenCV's hue runs to 180, and it wraps the hue itself as long as it fits a byte.
-        hsv[..., 0], gains = hsv[..., 0] * gains[0] % 180, np.array([1, *gains[1:]])
+    if HUE_STEPS * gains[0] > 255:  # OpenCV wraps the hue itself as long as it fits a byte.
+        hsv[..., 0], gains = hsv[..., 0] * gains[0] % HUE_STEPS, np.array([1, *gains[1:]])
     # This is quicker than a lookup table. The offset of -0.49 makes OpenCV round down, as a lookup table would.
     cv2.transform(hsv, np.column_stack([np.diag(gains), np.full(3, -0.49)]), dst=hsv)
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv)
