@@ -33,7 +33,7 @@ from yolov5_lit.training.best_epoch import scalar_scores
 from yolov5_lit.training.callbacks.recipe import recipe_callbacks
 from yolov5_lit.training.data_description import DataDescription, describe_data
 from yolov5_lit.training.evaluators import evaluator_for
-from yolov5_lit.training.forward_pass import ForwardPass
+from yolov5_lit.training.forward_pass import CompiledForwardPass, ForwardPass
 from yolov5_lit.training.torchvision_batches import from_torchvision
 from yolov5_lit.training.totals import Totals
 from yolov5_lit.weights.format import Weights
@@ -161,8 +161,10 @@ class DetectionModule(LightningModule):
         self.average.decay = schedule.ema_decay
         schedule.apply_to_batch_norm(self.detector)
         schedule.apply(self.trainer.optimizers[0], self.current_epoch * schedule.batches_per_epoch)
-        own_share = self.data.batch_size // self.trainer.world_size
-        self._forward_pass = ForwardPass(self.detector, self.loss, self.added_terms, self.wants_compiling, own_share)
+        self._forward_pass = ForwardPass(self.detector, self.loss, self.added_terms)
+        if self.wants_compiling:
+            own_share = self.data.batch_size // self.trainer.world_size
+            self._forward_pass = CompiledForwardPass(self.detector, self.loss, self.added_terms, own_share, self.device)
 
     def on_train_epoch_start(self) -> None:
         self.losses, self.counts, self.other_metrics, self.gradient_norms = Totals(), Totals(), Totals(), Totals()
@@ -192,6 +194,8 @@ class DetectionModule(LightningModule):
             optimizer.zero_grad()
             self.average.update()
             self.last_step = number
+        else:
+            self._forward_pass.keep_gradients()
 
         self.losses.add(result.terms)
         self.counts.add(result.counts)
@@ -209,7 +213,7 @@ class DetectionModule(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        norm = nn.utils.clip_grad_norm_(parameters, self.optimisation.clip_norm or math.inf, foreach=True)
+        norm = nn.utils.clip_grad_norm_(parameters, self.optimisation.clip_norm or math.inf)
         # fp16's loss scale finds its level by overflowing now and then; those steps are skipped.
         self.gradient_norms.add({"gradient_norm": norm.nan_to_num(0, 0)})
 
