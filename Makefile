@@ -14,10 +14,9 @@ test: .venv/installed-dev
 test-all: .venv/installed-dev
 	$(PYTEST)
 
-# With the Python at hand, since a GPU machine has its own PyTorch.
+# With the Python at hand, since a GPU machine has its own PyTorch. The benchmark runs even if a test fails.
 gpu:
-	$(PYTHON) -m pytest -q tests/test_gpu.py
-	$(PYTHON) -m benchmarks.gpu_speed
+	$(PYTHON) -m pytest -q tests/test_gpu.py; status=$$?; $(PYTHON) -m benchmarks.gpu_speed && exit $$status
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,8 +2,10 @@
 
     python -m benchmarks.gpu_speed [--peers PEERS] [--only default device ...]
 
-`make gpu` runs the GPU tests and then this. Without --peers, the baseline is our trainer set up as the reference is:
-eager, fp16 autocast, the default memory format, augmentation in workers.
+`make gpu` runs the GPU tests and then this. It makes two comparisons, each with rendering on the device and
+`compile=true` on one side. yolov5s at batch 64 is compared with the reference or, without --peers, with our trainer set
+up as the reference is: eager, fp16 autocast, the default memory format, augmentation in workers. yolov5n with
+`hyp=fast` is compared with its own eager run.
 """
 
 import argparse
@@ -15,7 +17,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,14 +30,25 @@ from yolov5_lit.data.generated import write_shapes
 from yolov5_lit.workflows.messages import show_messages
 from yolov5_lit.workflows.training import Training
 
-BATCH, EPOCHS = 64, 2
+EPOCHS = 2  # The first pays for caching and compiling, and the last is timed.
 DEVICE = ["data.render_on_device=true", "nms.whole_batch=true"]
-SETTINGS = {
-    "baseline": ["trainer.precision=16-mixed"],
-    "default": [],
-    "device": DEVICE,
-    "device_compiled": [*DEVICE, "compile=true"],
-    "compiled": ["compile=true"],
+LARGE, FAST = ["model=yolov5s", "data.batch_size=64"], ["model=yolov5n", "hyp=fast"]
+
+
+class Work(NamedTuple):
+    settings: list[str]
+    against: str | None = None  # Its speed is given as a ratio to this work's.
+    fraction: float = 1.0  # A slow work trains on this share of the images.
+
+
+WORKS = {
+    "baseline": Work([*LARGE, "trainer.precision=16-mixed"]),
+    "device_compiled": Work([*LARGE, *DEVICE, "compile=true"], "baseline"),
+    "fast_eager": Work(FAST, fraction=0.25),
+    "fast_device_compiled": Work([*FAST, *DEVICE, "compile=true"], "fast_eager"),
+    "default": Work(LARGE, "baseline"),
+    "device": Work([*LARGE, *DEVICE], "baseline"),
+    "compiled": Work([*LARGE, "compile=true"], "baseline"),
 }
 
 
@@ -55,7 +68,7 @@ class Busy(Callback):
 
     def _sample(self) -> None:
         query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
-        while not self.done.wait(0.3):
+        while not self.done.wait(0.1):
             self.samples.append(float(subprocess.check_output(query, text=True).split()[0]))
 
 
@@ -64,49 +77,55 @@ def use_default_memory_format(detector: torch.nn.Module) -> None:
     detector.backbone.register_forward_pre_hook(lambda _, images: images[0].contiguous())
 
 
-def measured(options: argparse.Namespace) -> Iterator[tuple[dict[str, Any], torch.device]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        data = write_shapes(Path(scratch, "data"), scale=4, train=options.images, val=BATCH)
-        common = ["model=yolov5s", "data.image_size=640", f"data.batch_size={BATCH}", "trainer.accelerator=gpu"]
-        common += [f"data.path={data}", f"trainer.max_epochs={EPOCHS}"]
-
-        def row(work: str, last_epoch: float, seconds: float) -> dict[str, Any]:
-            return {"work": work, "images_a_second": options.images / last_epoch, "seconds": seconds}
-
-        if options.peers:
-            peers = Peers(options.peers.resolve(), Path(scratch))
-            run = peers.train_reference(data, "yolov5s", 640, EPOCHS, batch_size=BATCH, device="0")
-            yield row("reference", np.diff(run.epoch_ends)[-1], run.seconds), torch.device("cuda")
-        for name in options.only:
-            # Each starts from an empty cache, and the user's is left alone.
-            with tempfile.TemporaryDirectory(dir=scratch) as cache:
-                os.environ["YOLOV5_LIT_CACHE"] = cache
-                start, busy = time.perf_counter(), Busy()
-                config = compose(*common, *SETTINGS[name], *options.settings, f"output_dir={scratch}/{name}")
-                training = Training(config, callbacks=[busy])
-                if name == "baseline":
-                    use_default_memory_format(training.module.detector)
-                training.run()
-                result = row(name, training.recorder.seconds[-1], time.perf_counter() - start)
-            result["percent_busy"] = np.mean(busy.samples) if busy.samples else None
-            yield result, training.trainer.strategy.root_device
+def timed(name: str, settings: list[str]) -> tuple[dict[str, Any], torch.device]:
+    """Trains once, and gives the row of results and the device."""
+    start, busy = time.perf_counter(), Busy()
+    training = Training(compose(*settings), callbacks=[busy])
+    if name == "baseline":
+        use_default_memory_format(training.module.detector)
+    training.run()
+    row = {
+        "work": name,
+        "images_a_second": len(training.data.training_split) / training.recorder.seconds[-1],
+        "seconds": time.perf_counter() - start,
+        "percent_busy": np.mean(busy.samples) if busy.samples else None,
+    }
+    return row, training.trainer.strategy.root_device
 
 
-def main() -> None:
+def measured(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[dict[str, Any], torch.device]]:
+    data = write_shapes(scratch / "data", scale=4, train=options.images, val=min(options.images, 64))
+    common = [f"data.path={data}", "data.image_size=640", f"trainer.max_epochs={EPOCHS}", "trainer.accelerator=gpu"]
+    if options.peers:
+        peers = Peers(options.peers.resolve(), scratch)
+        run = peers.train_reference(data, "yolov5s", 640, EPOCHS, batch_size=64, device="0")
+        speed = options.images / np.diff(run.epoch_ends)[-1]
+        yield {"work": "reference", "images_a_second": speed, "seconds": run.seconds}, torch.device("cuda")
+    for name in options.only:
+        own = [*WORKS[name].settings, f"data.fraction={WORKS[name].fraction}", f"output_dir={scratch / name}"]
+        yield timed(name, [*common, *own, *options.settings])
+
+
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peers", type=Path)
-    parser.add_argument("--only", nargs="*", choices=SETTINGS, default=list(SETTINGS)[:4])
+    parser.add_argument("--only", nargs="*", choices=WORKS, default=list(WORKS)[:4])
     parser.add_argument("--images", type=int, default=6400)
     parser.add_argument("--name", default="gpu_speed", help="of the CSV file")
-    parser.add_argument("settings", nargs="*", help="further words for train")
-    options, first = parser.parse_args(), None
+    parser.add_argument("settings", nargs="*", help="further overrides for train")
+    options, speeds = parser.parse_args(arguments), {}
     show_messages()
     hardware.keep_freed_memory()
-    for row, device in measured(options):  # each is written at once, so that a time limit loses only the last
-        first = first or row
-        if first["work"] in ("reference", "baseline"):
-            row |= {"ratio": row["images_a_second"] / first["images_a_second"], "against": first["work"]}
-        update_results([row], options.name, hardware.describe(device))
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["YOLOV5_LIT_CACHE"] = f"{scratch}/cache"  # The user's own cache is left alone.
+        for row, device in measured(options, Path(scratch)):
+            speeds[row["work"]] = row["images_a_second"]
+            against = WORKS[row["work"]].against if row["work"] in WORKS else None
+            against = "reference" if against == "baseline" and options.peers else against
+            if against in speeds:
+                row |= {"ratio": row["images_a_second"] / speeds[against], "against": against}
+            # Each row is written at once, so that a time limit loses only the last.
+            update_results([row], options.name, hardware.describe(device))
 
 
 if __name__ == "__main__":

@@ -3,8 +3,10 @@
 import pytest
 import torch
 from lightning import Callback
+from torch._dynamo.utils import counters
 
-from tests.helpers import cli, read_csv, read_json, tiny_detector
+from tests.helpers import TINY, cli, read_csv, read_json, tiny_detector
+from tests.test_gpu_rendering import RECIPES, differences, rendered_both_ways
 from yolov5_lit import DetectionDataModule, DetectionModule, Predictor, compose
 from yolov5_lit.data.generated import generated_dataset
 from yolov5_lit.structures import Targets
@@ -44,9 +46,31 @@ def test_the_padded_loss_equals_the_cpu_loss(shapes, monkeypatch):
     torch.testing.assert_close(*results, check_device=False, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("recipe", ["scratch", "fast"])
-def test_a_step_never_waits_for_the_device(tmp_path, recipe):
+@pytest.mark.parametrize("recipe", ["default", "perspective", "mixing", "copy_paste", "shifted_hue"])
+def test_the_gpu_renders_what_the_loader_would(shapes, recipe):
+    for expected, stored, streamed in rendered_both_ways(shapes, RECIPES[recipe], torch.device("cuda")):
+        assert differences(stored, expected).mean(dim=(1, 2, 3)).max() < 1
+        assert torch.equal(streamed.images, stored.images)
+
+
+def test_a_replayed_run_with_gradient_accumulation_follows_the_eager_one(tmp_path):
+    settings = [*TINY, "data.render_on_device=true", "data.most_images=64", "hyp.nominal_batch_size=12"]
+    settings += ["ablation=[no_warmup,fp32]", "trainer.max_epochs=2"]
+    counters.clear()
+    for name in ("false", "true"):
+        assert cli("train", *settings, f"compile={name}", f"output_dir={tmp_path / name}") == 0
+    assert counters["stats"]["unique_graphs"] and not counters["graph_break"]
+    assert not counters["inductor"]["cudagraph_skips"]
+    eager, replayed = (read_csv(tmp_path / name / "metrics.csv")[-1] for name in ("false", "true"))
+    for column in ("train/box_loss", "train/obj_loss", "train/matches_stride_8", "val/obj_loss"):
+        assert float(replayed[column]) == pytest.approx(float(eager[column]), rel=0.05)
+
+
+@pytest.mark.parametrize("settings", [["hyp=scratch"], ["hyp=fast", "data.render_on_device=true", "hyp.mixup=0.5"]])
+def test_a_step_never_waits_for_the_device(tmp_path, settings):
     class ForbidWaiting(Callback):
+        """Watches from the start of one step to the end of a later one, so loading and rendering are included."""
+
         checked = 0
 
         def on_train_batch_start(self, trainer, module, batch, index):
@@ -55,11 +79,13 @@ def test_a_step_never_waits_for_the_device(tmp_path, recipe):
                 torch.cuda.set_sync_debug_mode("error")
                 self.checked += 1
 
-        def on_train_batch_end(self, *_):
-            torch.cuda.set_sync_debug_mode("default")
+        def on_train_batch_end(self, trainer, module, outputs, batch, index):
+            if index == 11:
+                torch.cuda.set_sync_debug_mode("default")
 
     callback = ForbidWaiting()
-    config = compose("model=yolov5n", f"hyp={recipe}", "trainer.max_epochs=1", f"output_dir={tmp_path}")
+    quiet = "trainer.enable_progress_bar=false"  # The bar reads the losses twice a second.
+    config = compose("model=yolov5n", *settings, quiet, "trainer.max_epochs=1", f"output_dir={tmp_path}")
     try:
         Training(config, callbacks=[callback]).run()
     finally:
