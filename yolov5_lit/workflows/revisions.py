@@ -86,6 +86,7 @@ CHANGES = [
         2, "a single class's output is left out of the confidence", _fine_tunes_one_known_class, only_validation=True
     ),
     Change(3, "the layers after a changed one keep their pretrained weights", _fine_tunes_another_layout),
+    Change(4, "the device rounds colours as the loader does", lambda config, _: config.data.render_on_device),
 ]
 
 
