@@ -195,8 +195,8 @@ def test_the_stored_names_stay():
     assert " ".join(stored) == (
         "name depth width channels repeats neck_repeats first_level anchors "
         "activation stem block pooling backbone neck head coder assigner box_loss loss "
-        "layers edits separable norm residual self_attention dropout attention readout postprocessor "
-        "objectness_loss class_loss background extra_losses gains recipe image_size fewer_offers"
+        "layers edits separable norm residual neck_reduces self_attention dropout attention readout "
+        "postprocessor objectness_loss class_loss background extra_losses gains recipe image_size fewer_offers"
     )
     assert {
         "backbone.stem.conv.weight",

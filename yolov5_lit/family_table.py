@@ -20,14 +20,9 @@ FAMILY_PARTS: dict[str, dict[str, str]] = {
         "residual_sppf": "yolov8.blocks.ResidualSPPF",
     },
     "self_attention": {"c2psa": "yolov8.attention.C2PSA"},
-    "backbone": {"yolo11": "yolov8.networks.YOLO11Backbone"},
+    "backbone": {"yolo11": "yolov8.backbone.YOLO11Backbone"},
     "attention": {"se": "yolov4.specials.squeeze_and_excite", "sam": "yolov4.specials.SAM"},
-    "neck": {
-        "sfam": "yolov4.necks.SFAM",
-        "asff": "yolov4.necks.ASFF",
-        "bifpn": "yolov4.necks.BiFPN",
-        "direct_pan": "yolov8.networks.DirectPAN",
-    },
+    "neck": {"sfam": "yolov4.necks.SFAM", "asff": "yolov4.necks.ASFF", "bifpn": "yolov4.necks.BiFPN"},
     "head": {
         "dense": "yolov1.head.DenseHead",
         "decoupled": "yolox.head.DecoupledHead",

@@ -13,11 +13,13 @@ from tests.inference.test_export import skip_without
 from yolov5_lit import NMS, Predictor, build_detector, compose, export_model, load_weights, save_weights, validate
 from yolov5_lit.errors import UserError
 from yolov5_lit.families.yolov8.assigner import TaskAligned
+from yolov5_lit.families.yolov8.attention import PSA
 from yolov5_lit.families.yolov8.coders import BinnedDistances, PlainDistances, points_of, to_boxes, to_distances
 from yolov5_lit.models.heads import flatten_levels
 from yolov5_lit.ops.iou import ciou
 from yolov5_lit.optim.schedule import Schedule
 from yolov5_lit.structures import DenseOutput, Priors, Targets
+from yolov5_lit.studies.inactive import effective_settings
 from yolov5_lit.weights.format import Weights
 from yolov5_lit.weights.transfer import transfer
 
@@ -119,6 +121,45 @@ def test_the_second_branch_starts_as_a_copy_and_trains_only_itself():
     output.auxiliary.logits.square().sum().backward()
     reached = {name for name, parameter in detector.named_parameters() if parameter.grad is not None}
     assert reached == {name for name, _ in detector.named_parameters() if name.startswith("head.one_to_one.")}
+
+
+def test_two_variants_with_one_seed_start_with_the_same_head():
+    one, other = (
+        build_detector(compose("model=yolov8n", *NARROW, *more).model, NAMES) for more in ([], ["ablation=c2psa"])
+    )
+    torch.testing.assert_close(one.head.state_dict(), other.head.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("switch", ["pan_add", "asff", "sfam"])
+def test_a_switch_of_the_neck_keeps_the_rest_of_yolo26s(switch):
+    with torch.device("meta"):
+        neck = build_detector(compose("model=yolo26n", f"ablation={switch}").model, NAMES).neck
+    assert not list(neck.reduce.parameters()) and isinstance(neck.bottom_up.p5.block.units[0][1], PSA)
+
+
+@pytest.mark.parametrize(
+    "words", ["design=factorial variants=[task_aligned,no_dfl]", "design=cumulative variants=[c3k2,c2f]"]
+)
+def test_a_study_refuses_a_switch_that_another_turns_on_anyway(words, tiny, capsys):
+    assert cli("ablate", *tiny, *words.split()) == 2
+    assert "could not be told apart" in capsys.readouterr().err
+
+
+def test_settings_that_the_loss_never_reads_are_inactive(tiny):
+    plain, changed, other = (
+        effective_settings(compose(*tiny, "model=yolov8n", *more), has_its_epochs=True)
+        for more in ([], ["hyp.anchor_t=2", "hyp.obj=3"], ["hyp.cls=3"])
+    )
+    assert plain == changed != other
+
+
+def test_the_heatmap_is_that_of_the_branch_which_predicts(yolo26, tmp_path):
+    weights, image = load_weights(yolo26), torch.rand(3, 96, 96, generator=torch.Generator().manual_seed(0))
+    ruined = {name: 0 * each if name.startswith("head.classes.") else each for name, each in weights.state.items()}
+    save_weights(replace(weights, state=ruined), tmp_path / "ruined.safetensors")
+    settings = {"heatmap": True, "nms": NMS(kind="none", max_boxes=3)}
+    whole, same = (Predictor(file, **settings)(image).fitted_heat for file in (yolo26, tmp_path / "ruined.safetensors"))
+    assert whole.max() > 0 and np.array_equal(whole, same)
 
 
 def test_progress_in_epochs_stays_the_same_within_one():

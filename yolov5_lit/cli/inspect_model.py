@@ -26,7 +26,7 @@ def inspect_model(overrides: Sequence[Override]) -> None:
     image_size = config.data.image_size
     trainer = build_trainer(config.trainer, [])
     names = config.data.names or (weights.names if weights else list(map(str, range(80))))
-    detector, device = building.build_model(config, names), trainer.strategy.root_device
+    detector, device = building.build_model(config, names).with_one_branch(), trainer.strategy.root_device
     folder = output_folder("inspect", config.output_dir)
     layers = layer_costs(detector, image_size, device, trainer.precision)
     totals = {

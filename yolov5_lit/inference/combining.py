@@ -22,7 +22,7 @@ def _pooled(parts: Iterable[Candidates]) -> Candidates:
 
 def _for_pooled(postprocessor: PostProcessor) -> PostProcessor:
     """Each pass finds the same objects, so even a model that needs no NMS by itself needs it here."""
-    return Suppression() if isinstance(postprocessor, TopK) else postprocessor
+    return Suppression(postprocessor.default_iou) if isinstance(postprocessor, TopK) else postprocessor
 
 
 class Ensemble(Network):

@@ -153,7 +153,8 @@ class Predictor:
         return Result(boxes, scores, labels, [self.names[each] for each in labels], image.source, image.original_size)
 
     def _with_heatmap(self, result: Result, letterboxed: Tensor, placement: Tensor, fitted: np.ndarray) -> Result:
-        heat = grad_cam(self.detector, letterboxed.to(self.device), result.class_ids.tolist(), self.nms.min_score)
+        detector = (self.detector.without_nms() if self.nms.kind == "none" else self.detector).with_one_branch()
+        heat = grad_cam(detector, letterboxed.to(self.device), result.class_ids.tolist(), self.nms.min_score)
         # Without the letterbox's padding, the heat covers exactly the original image.
         where, (height, width) = Placement(*placement.tolist()), fitted.shape[:2]
         return replace(result, fitted_heat=heat.cpu().numpy()[int(where.top) :, int(where.left) :][:height, :width])

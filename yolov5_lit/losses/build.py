@@ -65,5 +65,5 @@ def build_loss(
         parts=LossParts(coder=facts["coder"], takes_padding=takes_padding, **parts),
         **parts,
         **keywords,
-        head_spec=model["head"],
+        model_spec=model,
     )

@@ -99,7 +99,7 @@ def build_detector(
             taps = list(range(len(backbone.features)))
             neck = NoNeck(backbone.features) if spec.neck == "none" else neck
         else:
-            backbone, taps, neck = _from_parts(spec, make, common, stem_conv=conv)
+            backbone, taps, neck = _from_parts(spec, make, common, conv, has_places="place" in parts["block"].accepted)
         head = make["head"](
             neck.features, num_classes=len(names), anchors=spec.anchors, image_size=image_size, **common
         )
@@ -125,7 +125,7 @@ def build_detector(
             editor = Editor(detector, calls, common, initial_weights, trial_size([detector], image_size))
             editor.apply(_BUILT_IN_EDITS, trust)
     calls.clear()  # A user's block may keep its `conv` argument, and with it this record.
-    optional = ("activation", "norm", "residual", "self_attention")
+    optional = ("activation", "norm", "residual", "self_attention", "coder")
     chosen = [slot for slot in optional if getattr(spec, slot) != getattr(ModelSpec, slot)]
     detector.unused_settings = [slot for slot in chosen if not parts[slot].was_called]
     return detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -147,9 +147,12 @@ def trial_size(detectors: Sequence[Detector], image_size: int) -> int:
 
 
 def _from_parts(
-    spec: ModelSpec, make: Mapping[str, Factory], common: Mapping[str, Any], stem_conv: Factory
+    spec: ModelSpec, make: Mapping[str, Factory], common: Mapping[str, Any], stem_conv: Factory, has_places: bool
 ) -> tuple[nn.Module, list[int], nn.Module]:
-    """Returns the backbone, the positions of its outputs that go to the neck, and the neck."""
+    """Returns the backbone, the positions of its outputs that go to the neck, and the neck.
+
+    `has_places` says that the block differs from place to place in the network, as YOLO11's does.
+    """
     channels = spec.scaled_channels()
     backbone = make["backbone"](
         channels=channels,
@@ -160,12 +163,11 @@ def _from_parts(
         **common,
     )
     taps = _taps(backbone, strides=[2**level for level in range(spec.first_level, len(channels) + 1)])
-    neck = make["neck"](
-        [backbone.features[tap] for tap in taps],
-        channels=channels[spec.first_level - 1 :],
-        block=partial(make["block"], repeats=spec.scaled_repeats(spec.neck_repeats), shortcut=False, **common),
-        **common,
-    )
+    block = partial(make["block"], repeats=spec.scaled_repeats(spec.neck_repeats), shortcut=False, **common)
+    unusual: dict[str, Any] = {} if spec.neck_reduces else {"reduce": False}
+    unusual |= {"last_block": partial(block, place="last")} if has_places else {}
+    inputs = [backbone.features[tap] for tap in taps]
+    neck = make["neck"](inputs, channels=channels[spec.first_level - 1 :], block=block, **unusual, **common)
     return backbone, taps, neck
 
 

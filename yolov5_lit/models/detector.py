@@ -87,20 +87,30 @@ class Detector(nn.Module):
 
     def without_nms(self) -> Detector:
         """Returns this detector with the top-k post-processor, for `nms.kind=none`. The two share their layers."""
-        if not isinstance(self.postprocessor, TopK) and not offers_method(self.head, "without_nms"):
+        if isinstance(self.postprocessor, TopK):
+            return self
+        if not offers_method(self.head, "branches"):
             raise UserError(
                 f"nms.kind=none needs a model with a one-to-one branch, as YOLO26 has. {self.spec.name} has none, "
                 "and would find each object many times."
             )
+        detector, iou = copy.copy(self), getattr(self.postprocessor, "default_iou", None)
+        detector.spec = replace(self.spec, postprocessor={"_target_": "top_k", "default_iou": iou})
+        detector.postprocessor = TopK(iou)
+        return detector
+
+    def with_one_branch(self) -> Detector:
+        """Returns this detector without the branch that its post-processor does not read, if its head has two."""
+        if not offers_method(self.head, "branches"):
+            return self
+        with_nms, without_nms = self.head.branches()  # type: ignore[operator]
         detector = copy.copy(self)
-        detector.spec, detector.postprocessor = replace(self.spec, postprocessor="top_k"), TopK()
+        detector._modules = self._modules | {"head": without_nms if isinstance(self.postprocessor, TopK) else with_nms}
         return detector
 
     def folded(self) -> Detector:
         """Returns a fused copy for inference only: every module that has a `fold()` method has merged its layers."""
-        detector = copy.deepcopy(self).eval().requires_grad_(False)
-        if isinstance(self.postprocessor, TopK) and offers_method(self.head, "without_nms"):
-            detector.head = detector.head.without_nms()  # type: ignore[operator]
+        detector = copy.deepcopy(self.with_one_branch()).eval().requires_grad_(False)
         for module in list(detector.modules()):
             if offers_method(module, "fold"):
                 module.fold()  # type: ignore[operator]

@@ -14,7 +14,6 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from yolov5_lit.blocks.conv import ConvBlock
 from yolov5_lit.models.heads import AnchorHead
-from yolov5_lit.parts import offers_method
 
 
 class InitialWeights:
@@ -46,9 +45,13 @@ class InitialWeights:
                     self.seed_for(f"{name}.{level}")
                     conv.reset_parameters()  # type: ignore[operator]
                 module.add_initial_biases()
+        for name, module in model.named_modules(prefix=prefix):
+            if hasattr(module, "draw_initial_weights"):  # A module may draw the rest itself, by seeds of its own.
+                module.draw_initial_weights(lambda inner, name=name: self.seed_for(f"{name}.{inner}"))
         for module in model.modules():
-            if offers_method(module, "copy_first_branch"):  # A head with two branches may want them to start equal.
-                module.copy_first_branch()
+            if twins := getattr(module, "twins", None):  # These pairs of tensors are meant to start equal.
+                state = module.state_dict()
+                module.load_state_dict({name: state[twin] for name, twin in twins.items()}, strict=False)
 
     def _note_default(self, parent: nn.Module, name: str, child: Any) -> None:
         if isinstance(parent, ConvBlock) and name == "conv" and not hasattr(parent, "conv"):

@@ -33,7 +33,7 @@ class PAN(nn.Module):
     """The path aggregation network, YOLOv5's neck. `channels` has the number of channels of each output level.
 
     Its top-down path, a feature pyramid network (FPN), brings meaning to the fine levels. Its bottom-up path then
-    brings detail back to the coarse ones.
+    brings detail back to the coarse ones. With `reduce`, a convolution narrows each feature map before it is upsampled.
     """
 
     def __init__(
@@ -44,6 +44,8 @@ class PAN(nn.Module):
         block: ModuleFactory,
         fusion: str = "concat",
         bottom_up: bool = True,
+        reduce: bool = True,
+        last_block: ModuleFactory | None = None,
     ) -> None:
         super().__init__()
         require_choice("model.neck.fusion", fusion, ["concat", "add"])
@@ -54,12 +56,14 @@ class PAN(nn.Module):
         top_down_widths = [*channels[:-1], inputs[-1].channels]
         for fine in range(len(inputs) - 1):
             coarse, width = fine + 1, channels[fine]
-            self.reduce[self.levels[coarse]] = conv(top_down_widths[coarse], width)
+            reduced = width if reduce else top_down_widths[coarse]
+            self.reduce[self.levels[coarse]] = conv(top_down_widths[coarse], width) if reduce else nn.Identity()
             self.upsample[self.levels[coarse]] = nn.Upsample(scale_factor=2)
-            self.top_down[self.levels[fine]] = Fusion(width, inputs[fine].channels, width, add, conv, block)
+            self.top_down[self.levels[fine]] = Fusion(reduced, inputs[fine].channels, width, add, conv, block)
             if bottom_up:
+                own_block = last_block if last_block and coarse == len(inputs) - 1 else block
                 self.down[self.levels[fine]] = conv(width, width, 3, 2)
-                self.bottom_up[self.levels[coarse]] = Fusion(width, width, channels[coarse], add, conv, block)
+                self.bottom_up[self.levels[coarse]] = Fusion(width, reduced, channels[coarse], add, conv, own_block)
         widths = channels if bottom_up else top_down_widths
         self.features = [FeatureSpec(width, feature.stride) for width, feature in zip(widths, inputs, strict=True)]
 

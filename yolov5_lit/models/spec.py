@@ -43,6 +43,7 @@ class ModelSpec:
     separable: bool = False  # This makes every spatial convolution but the stem's depthwise separable.
     norm: PartSpec = "batch"
     residual: PartSpec = "sum"
+    neck_reduces: bool = True  # The neck narrows a feature map before it upsamples it.
     self_attention: PartSpec = "none"  # It ends the backbone, and is repeated as the blocks of the neck are.
     dropout: PartSpec = "none"  # It is applied to each feature map that goes to the neck.
     attention: PartSpec = "none"  # It is applied to each feature map that goes to the head.
@@ -90,7 +91,7 @@ class ModelSpec:
 
     def _refuse_settings_without_effect(self) -> None:
         usual = ModelSpec()
-        shape = ("channels", "repeats", "neck_repeats", "first_level")
+        shape = ("channels", "repeats", "neck_repeats", "neck_reduces", "first_level")
         for name in (*shape, "stem", "block", "pooling", "self_attention", "backbone", "neck"):
             if getattr(self, name) != getattr(usual, name) and (name, self.neck) != ("neck", "none"):
                 raise UserError(

@@ -52,7 +52,7 @@ class NMS:
 
     def for_model(self, postprocessor: object) -> Self:
         """Settles `iou`, if it was left open. A model that is published with another has that in its post-processor."""
-        own = getattr(postprocessor, "iou", None) if self.iou is None else None
+        own = getattr(postprocessor, "default_iou", None) if self.iou is None else None
         return replace(self, iou=self.threshold if own is None else own)
 
     @property

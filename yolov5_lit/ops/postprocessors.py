@@ -19,14 +19,17 @@ class PostProcessor(Protocol):
 class Suppression:
     """Non-maximum suppression, which YOLOv5 needs because it trains several predictions to find each object."""
 
-    iou: float | None = None  # This is the model's own default of `nms.iou`.
+    default_iou: float | None = None  # This is the model's own default of `nms.iou`.
 
     def __call__(self, candidates: Candidates, settings: NMS, classes: list[int] | None) -> list[Detections]:
         return settings.for_model(self).batch(only_classes(candidates, classes, settings.multi_label))
 
 
+@dataclass(frozen=True)
 class TopK:
     """Keeps the most confident candidates and suppresses none, for a head that predicts one box for each object."""
+
+    default_iou: float | None = None  # Several tiles, views or models find the same object, and still need NMS.
 
     def __call__(self, candidates: Candidates, settings: NMS, classes: list[int] | None) -> list[Detections]:
         images = zip(*only_classes(candidates, classes, settings.multi_label), strict=True)

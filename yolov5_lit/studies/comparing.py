@@ -158,7 +158,7 @@ def _measure(
         "compared_on": _COMPARED_ON[images]
         + f" (labels {_all_folds(data.dataset) if images == 'fold' else split.fingerprint()[:8]})",
         "digest": digest.hexdigest()[:16],
-        "parameters": count_parameters(detector),
+        "parameters": count_parameters(detector.with_one_branch()),
         "gflops": count_gflops(detector.folded(), data.image_size),
     }
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from yolov5_lit.config.building import build_data, build_model_for
-from yolov5_lit.config.schema import TrainConfig
+from yolov5_lit.config.schema import Recipe, TrainConfig
 from yolov5_lit.data.anchors import ENOUGH_RECALL, best_possible_recall, box_sizes
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import target_of
@@ -34,10 +34,16 @@ def effective_settings(config: TrainConfig, has_its_epochs: bool) -> dict[str, A
         hyp = replace(hyp, teacher=None)
     if hyp.autoanchor == "auto" and _keeps_its_anchors(config, data):
         hyp = replace(hyp, autoanchor="never")
+    hyp = replace(hyp, **{name: getattr(Recipe().with_gains({}), name) for name in unread_hyperparameters(config)})
     accumulates = round((hyp.nominal_batch_size or 0) / data.batch_size) > 1
     if target_of(model.norm) == "cross_mini_batch" and not accumulates:
         model = replace(model, norm=ModelSpec().norm)
     return asdict(replace(config, hyp=hyp, model=model, choices={}))
+
+
+def unread_hyperparameters(config: TrainConfig) -> list[str]:
+    """This function names the settings of `hyp` that a model without anchors or objectness never reads."""
+    return ["anchor_t", "obj"] if target_of(config.model.loss) == "task_aligned" else []
 
 
 def _keeps_its_anchors(config: TrainConfig, data: DetectionDataModule) -> bool:

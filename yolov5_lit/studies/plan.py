@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from itertools import combinations
+from itertools import combinations, permutations
 from pathlib import Path
 from typing import Any
 
@@ -69,10 +69,19 @@ class StudyPlan:
     def _require_combinable(self) -> None:
         """Two variants must not set the same key, since one would silently undo the other when both are on."""
         settings = {name: _settings_of(words) for name, words in self.variants.items()}
+        bases = {
+            name: [_by_slot(each) for ablation in _without_ablations(words)[1] for each in inherited_settings(ablation)]
+            for name, words in self.variants.items()
+        }
+        for one, other in permutations(settings, 2):
+            is_too_late = self.design == FACTORIAL or list(settings).index(one) > list(settings).index(other)
+            if settings[one] in bases[other] and is_too_late:
+                raise UserError(
+                    f"{other} turns {one} on too, so their effects could not be told apart. Make {one} part of the "
+                    f"baseline, or put it before {other} with design={CUMULATIVE}."
+                )
         for one, other in combinations(settings, 2):
-            later = _without_ablations(self.variants[other])[1] if self.design == CUMULATIVE else []
-            inherited = [_by_slot(each) for name in later for each in inherited_settings(name)]
-            for key in conflicts(settings[one], settings[other], inherited):
+            for key in conflicts(settings[one], settings[other], bases[other]):
                 raise UserError(
                     f"{one} and {other} give {key} different values, so design={self.design} cannot combine them. "
                     f"Leave one out, or compare them with design={ONE_AT_A_TIME}."

@@ -32,6 +32,7 @@ from yolov5_lit.studies.earlier_runs import (
     with_expectations,
 )
 from yolov5_lit.studies.escaping import csv_text
+from yolov5_lit.studies.inactive import unread_hyperparameters
 from yolov5_lit.studies.samplers import Space, build_sampler, nearest_in, read_space
 from yolov5_lit.training.best_epoch import Scoring
 from yolov5_lit.training.run_folder import RunFolder, require_unused
@@ -71,6 +72,9 @@ class Search:
             box: Any = self.space["box"]
             factor = self.config.model.gains.get("box", YOLOV5_GAINS["box"]) / YOLOV5_GAINS["box"]
             self.space["box"] = FloatDistribution(box.low * factor, box.high * factor, log=True)
+            is_automatic = self.config.hyp.optimizer == "auto"  # In a short run it sets the momentum itself.
+            for name in [*unread_hyperparameters(self.config), *["momentum"] * is_automatic]:
+                del self.space[name]
         _check(self.config, self.space)
         self.folder = wanted or self._default_folder()
         (self.config,) = split_alike([self.config], self.folder)

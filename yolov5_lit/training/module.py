@@ -65,8 +65,9 @@ class DetectionModule(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.optimisation, self.loss_settings = optimisation or Optimisation(), loss_settings or LossSettings()
-        self.nms, self.max_detections = nms or NMS(), max_detections
-        self.prediction_nms = NMS.for_prediction(kind=self.nms.kind, agnostic=self.nms.agnostic)
+        self.nms, self.max_detections = (nms or NMS()).for_model(detector.postprocessor), max_detections
+        for_prediction = NMS.for_prediction(kind=self.nms.kind, agnostic=self.nms.agnostic)
+        self.prediction_nms = for_prediction.for_model(detector.postprocessor)
         self.wants_compiling, self.seed, self.trust = compile, seed, trust
 
         if self.nms.kind == "none":

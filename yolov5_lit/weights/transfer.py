@@ -49,8 +49,9 @@ def transfer(weights: Weights, detector: Detector, trust: Collection[str] = ()) 
     sources = _sources(weights, source, detector)
     stored = {name: weights.state[stored_name] for name, stored_name in sources.items()}
     stored |= _converted_stem(state, weights.state) | _as_implicit(state, weights.state)
-    # A second branch that the weights lack starts as a copy of the first, as it does from random weights.
-    stored = {name.replace("head.", "head.one_to_one.", 1): stored[name] for name in stored} | stored
+    for name, twin in getattr(detector.head, "twins", {}).items():  # A new second branch starts as the first does.
+        if f"head.{name}" not in stored and f"head.{twin}" in stored:
+            stored[f"head.{name}"] = stored[f"head.{twin}"]
     classes, output_layers = _shared_classes(weights, detector), output_parameters(detector)
 
     kept: dict[str, int] = {}  # This counts the values that were copied into each tensor.
@@ -67,8 +68,6 @@ def transfer(weights: Weights, detector: Detector, trust: Collection[str] = ()) 
             if new[:, 0].shape == old[:, 0].shape:
                 new[:, new_rows] = old[:, old_rows].to(new)
                 kept[name] = new[:, new_rows].numel()
-            else:  # The layers before this one have other widths, so nothing of its classes carries over.
-                classes = {}
         elif new.shape == old.shape:
             kept[name] = new.copy_(old).numel()
 
@@ -188,13 +187,17 @@ def _sentence(detector: Detector, wanted: Iterable[str], kept: Collection[str], 
     start = (
         f"kept all but {len(fresh)} tensors, in {', '.join(places)}" if fresh else "kept every layer of the new model"
     )
-    if output_parameters(detector).keys().isdisjoint(kept):
+    kernels = {
+        name: before for name, before in output_parameters(detector).items() if name in kept and "bias" not in name
+    }
+    if not kernels:
         return start
-    if not detector.spec.trains_classes(count):
-        return f"{start}, with the box and objectness outputs"
+    if all(before is None for before in kernels.values()) or not detector.spec.trains_classes(count):
+        classes = ()
+    others = "box" if detector.anchors is None else "box and objectness"
     if len(classes) == count:
         return f"{start}, with the outputs of all {count} classes"
-    return (
-        f"{start}, with the box and objectness outputs; "
-        f"the outputs of {count - len(classes)} of the {count} classes start afresh"
-    )
+    start += f", with the {others} outputs" if any(before != 0 for before in kernels.values()) else ""
+    if not detector.spec.trains_classes(count):
+        return start
+    return f"{start}; the outputs of {count - len(classes)} of the {count} classes start afresh"

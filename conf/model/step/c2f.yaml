@@ -2,4 +2,4 @@
 stem: {_target_: conv, kernel: 3}
 block: {_target_: c2f}
 repeats: [3, 6, 6, 3]
-neck: direct_pan
+neck_reduces: false

@@ -4,4 +4,4 @@ assigner: {_target_: task_aligned}
 class_loss: {_target_: bce, learns_quality: true}
 loss: {_target_: task_aligned}
 gains: {box: 7.5, cls: 0.5}
-postprocessor: {_target_: nms, iou: 0.7}
+postprocessor: {_target_: nms, default_iou: 0.7}

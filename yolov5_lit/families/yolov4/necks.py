@@ -24,9 +24,15 @@ class SFAM(PAN):
     """In M2Det's aggregation, each level concatenates its feature maps from the backbone and PAN, and gates them."""
 
     def __init__(
-        self, inputs: Sequence[FeatureSpec], channels: Sequence[int], conv: ModuleFactory, block: ModuleFactory
+        self,
+        inputs: Sequence[FeatureSpec],
+        channels: Sequence[int],
+        conv: ModuleFactory,
+        block: ModuleFactory,
+        reduce: bool = True,
+        last_block: ModuleFactory | None = None,
     ) -> None:
-        super().__init__(inputs, channels, conv, block)
+        super().__init__(inputs, channels, conv, block, reduce=reduce, last_block=last_block)
         self.aggregate = nn.ModuleList(
             nn.Sequential(squeeze_and_excite(feature.channels + width), conv(feature.channels + width, width))
             for feature, width in zip(inputs, channels, strict=True)
@@ -63,9 +69,15 @@ class ASFF(PAN):
     """Adds adaptively spatial feature fusion after PAN."""
 
     def __init__(
-        self, inputs: Sequence[FeatureSpec], channels: Sequence[int], conv: ModuleFactory, block: ModuleFactory
+        self,
+        inputs: Sequence[FeatureSpec],
+        channels: Sequence[int],
+        conv: ModuleFactory,
+        block: ModuleFactory,
+        reduce: bool = True,
+        last_block: ModuleFactory | None = None,
     ) -> None:
-        super().__init__(inputs, channels, conv, block)
+        super().__init__(inputs, channels, conv, block, reduce=reduce, last_block=last_block)
         self.adapt = nn.ModuleList(AdaptiveSum(channels, level, conv) for level in range(len(channels)))
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:

@@ -46,16 +46,21 @@ class TaskAligned:
             confidence = output.class_logits[image, prediction, targets.labels[target]].float().sigmoid()
             return overlap, confidence**self.alpha * overlap**self.beta
 
+        # 1. Find each target's candidates.
         is_candidate = self.candidates(output, targets)  # [T, N]
-        target, prediction = _pairs_to_try(is_candidate)
+        target, prediction = _pairs_to_try(is_candidate)  # [pairs] each, or [T, 1] and [1, N]
+
+        # 2. Let each target pick those of the highest alignment.
         overlap, alignment = (values * is_candidate[target, prediction] for values in fit(target, prediction))
         alignments = torch.zeros_like(is_candidate, dtype=torch.float32).index_put_((target, prediction), alignment)
         highest, picked = alignments.topk(min(self.top, predictions), sorted=False)  # [T, top]
 
-        # A prediction that several targets pick goes to the one that it overlaps most, even if that did not pick it.
+        # 3. Give a prediction that several pick to the target that it overlaps most, even if that did not pick it.
         rows = targets.image[target] * predictions + prediction
-        most_overlapped = first_of_the_highest(overlap, target, rows, output.shape[0] * predictions)
+        most_overlapped = first_of_the_highest(overlap, target, rows, output.shape[0] * predictions)  # [B * N]
         matches = one_target_each(output, targets, picked, highest > 0, most_overlapped)
+
+        # 4. Weight the positive samples.
         return self._weighted(matches, *fit(matches.target, matches.prediction), len(targets.labels))
 
     def candidates(self, output: DenseOutput, targets: Targets) -> Tensor:
@@ -70,6 +75,7 @@ class TaskAligned:
         return (x > left) & (x < right) & (y > top) & (y < bottom) & is_real
 
     def _weighted(self, matches: Matches, overlap: Tensor, alignment: Tensor, targets: int) -> Matches:
+        """Makes weights of the [M] alignments, scaled so that each target's highest equals its highest overlap."""
         is_kept = matches.weight > 0
         if self.one_to_one:
             sample = torch.arange(len(is_kept), device=is_kept.device)

@@ -1,8 +1,10 @@
 """The head of YOLOv5u, YOLOv8, YOLO11 and YOLO26. It has no anchors and no objectness."""
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -51,9 +53,15 @@ class DistanceHead(nn.Module):
             self.classes[level] = _stack(for_classes, channels, class_width, num_classes, class_bias)
             self.predictors |= {f"boxes.{level}.2": None, f"classes.{level}.2": 0}
 
+    def draw_initial_weights(self, seed_for: Callable[[str], None]) -> None:
+        """Draws each output layer by its name, so that it starts the same in any two variants with one seed."""
+        for name in self.predictors:
+            seed_for(name)
+            nn.init.kaiming_uniform_(self.get_parameter(f"{name}.weight"), a=math.sqrt(5))  # This is PyTorch's default.
+
     def class_stacks(self) -> list[nn.Module]:
         """Gives the layers that only classify, to which MuSGD gives a higher learning rate."""
-        return [each.classes for each in self.modules() if isinstance(each, DistanceHead)]
+        return [self.classes]
 
     def forward(self, maps: Sequence[Tensor]) -> DenseOutput:
         boxes = [stack(x) for stack, x in zip(self.boxes.values(), maps, strict=True)]
@@ -70,28 +78,21 @@ class DualHead(DistanceHead):
     single one, and so leaves NMS nothing to remove. That is a weaker signal, so it does not train the layers below.
     """
 
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        super().__init__(*args, **kwargs)  # type: ignore[arg-type]
-        self.one_to_one: DistanceHead | None = DistanceHead(*args, **kwargs)  # type: ignore[arg-type]
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.one_to_one = DistanceHead(*args)
         self.predictors |= {f"one_to_one.{name}": before for name, before in self.predictors.items()}
+        # Each tensor of the second branch starts as a copy of its twin, unless pretrained weights have their own.
+        self.twins = {f"one_to_one.{name}": name for name in self.one_to_one.state_dict()}
 
-    def copy_first_branch(self) -> None:
-        """Both branches start with the same weights."""
-        assert self.one_to_one is not None
-        self.one_to_one.boxes.load_state_dict(self.boxes.state_dict())
-        self.one_to_one.classes.load_state_dict(self.classes.state_dict())
-
-    def without_nms(self) -> DistanceHead | None:
-        return self.one_to_one
-
-    def fold(self) -> None:
-        self.one_to_one = None
+    def branches(self) -> tuple[nn.Module, nn.Module]:
+        """Gives the heads that predict with NMS and without it. They share their layers with this one."""
+        one_to_many = copy.copy(self.one_to_one)
+        one_to_many._modules = {"boxes": self.boxes, "classes": self.classes}
+        return one_to_many, self.one_to_one
 
     def forward(self, maps: Sequence[Tensor]) -> DenseOutput:
-        output = super().forward(maps)
-        if self.one_to_one is None:
-            return output
-        return output._replace(auxiliary=self.one_to_one([x.detach() for x in maps]))
+        return super().forward(maps)._replace(auxiliary=self.one_to_one([x.detach() for x in maps]))
 
 
 def distance_head(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +10,10 @@ from torch import Tensor, nn
 from yolov5_lit.errors import UserError, require_range
 from yolov5_lit.families.yolov8.assigner import TaskAligned
 from yolov5_lit.families.yolov8.coders import BinnedDistances, PlainDistances
+from yolov5_lit.families.yolov8.refusals import refuse_unsuitable
 from yolov5_lit.losses.assigned import AssignedLoss, LossParts, pick
 from yolov5_lit.losses.assigners import rows_of
 from yolov5_lit.losses.settings import LossSettings
-from yolov5_lit.losses.terms import BinaryObjectness
-from yolov5_lit.parts import PartSpec, is_own
 from yolov5_lit.structures import DenseOutput, LossOutput, Matches, Progress, Targets
 
 _ONE_TO_ONE_TOP = 7
@@ -39,6 +39,8 @@ class TaskAlignedLoss(AssignedLoss):
         true, priors = targets.boxes[matches.target], output.priors.at(matches.prediction)
         sides = self.coder.side_losses(pick(output.box_logits, rows), true, priors, output.image_size)
 
+        # Each prediction gets one label and its target. A negative sample's target is 0, so its label does not matter.
+        # Padding may name a positive sample's prediction again with zeros, which taking the maximum passes over.
         logits = output.class_logits.flatten(0, 1).float()  # [B * N, C]
         quality = weight.new_zeros(len(logits)).scatter_reduce(0, rows, weight, "amax")
         labels = targets.labels[matches.target] * (weight > 0)
@@ -103,7 +105,7 @@ def task_aligned_loss(
     parts: LossParts,
     settings: LossSettings,
     strides: Sequence[int],
-    head_spec: PartSpec,
+    model_spec: Mapping[str, Any],
     side_gain: float = 1.5,
     one_to_one: bool = False,
     first_share: float = 0.8,
@@ -111,9 +113,7 @@ def task_aligned_loss(
 ) -> nn.Module:
     """Builds `model.loss=task_aligned`. `side_gain` is the gain of the term `dfl` or `l1`."""
     require_range("model.loss.side_gain", side_gain, 0)
-    _refuse_unsuitable(parts, settings)
-    if isinstance(head_spec, Mapping) and not is_own(head_spec) and head_spec.get("one_to_one", False) != one_to_one:
-        raise UserError("model.head.one_to_one and model.loss.one_to_one go together. ablation=one_to_one sets both.")
+    refuse_unsuitable(parts, settings, model_spec, one_to_one)
     loss = TaskAlignedLoss(parts, settings, strides, side_gain)
     if (name := loss.coder.term) in parts.extra_losses:
         raise UserError(f"model.extra_losses.{name} would replace the term of that name. Call it something else.")
@@ -122,19 +122,3 @@ def task_aligned_loss(
     assigner = parts.assigner if isinstance(parts.assigner, TaskAligned) else TaskAligned(parts.coder)
     single = parts._replace(assigner=replace(assigner, top=_ONE_TO_ONE_TOP, one_to_one=True), extra_losses={})
     return DualLoss(loss, TaskAlignedLoss(single, settings, strides, side_gain), first_share, last_share)
-
-
-def _refuse_unsuitable(parts: LossParts, settings: LossSettings) -> None:
-    if not hasattr(parts.coder, "side_losses"):
-        raise UserError("model.loss=task_aligned needs model.head=distance. ablation=task_aligned sets both.")
-    if settings.label_smoothing:
-        raise UserError("hyp.label_smoothing would give every negative sample a confidence, since none is left out.")
-    changed = {
-        "hyp.obj_pw": settings.obj_pw != LossSettings.obj_pw,
-        "hyp.gr": settings.gr != 1,
-        "hyp.autobalance": settings.autobalance,
-        "model.objectness_loss": not isinstance(parts.objectness_loss, BinaryObjectness),
-        "model.background": parts.background is not None,
-    }
-    for name in filter(changed.get, changed):
-        raise UserError(f"{name} would change nothing, since this model has no objectness.")
