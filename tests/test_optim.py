@@ -175,6 +175,14 @@ def test_rates_and_averages_follow_the_length_of_the_run(epochs, expected):
     assert (schedule.rate_scale, schedule.ema_decay, schedule.batch_norm_momentum) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("model", "expected"), [("yolov1", (0.002, 0.001)), ("yolov1_fast", (0.002, 0.001)), ("yolov2_tiny", (0.02, 0.005))]
+)
+def test_the_fast_recipe_gives_a_dense_head_lower_learning_rates(model, expected):
+    hyp = compose(f"model={model}", "hyp=fast").hyp
+    assert (hyp.lr0, hyp.adamw_lr0) == expected
+
+
 def test_the_fast_recipe_augments_a_longer_run_more():
     assert [compose("hyp=fast", f"trainer.max_epochs={epochs}").hyp.scale for epochs in (5, 60, 300)] == [
         0.25,

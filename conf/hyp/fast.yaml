@@ -4,8 +4,9 @@ hyp:
   optimizer: muon
   muon_block_rows: 64
   tuned_steps: 500
-  lr0: ${when:${weights},0.0025,0.02}  # trained weights need less
-  adamw_lr0: ${when:${weights},0.003,0.005}
+  # Trained weights need smaller steps. So does YOLOv1's dense head, whose raw outputs are the boxes and confidences.
+  lr0: ${when:${is_part:${model.head},dense},0.002,${when:${weights},0.0025,0.02}}
+  adamw_lr0: ${when:${is_part:${model.head},dense},0.001,${when:${weights},0.003,0.005}}
   momentum: 0.85
   weight_decay: 0.05
   schedule: trapezoid

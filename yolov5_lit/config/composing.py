@@ -26,6 +26,7 @@ from yolov5_lit.config.common import Common
 from yolov5_lit.config.overrides import FOLDER_KEYS, Override, as_list, quoted, take
 from yolov5_lit.errors import UserError
 from yolov5_lit.files import CONF, read_yaml
+from yolov5_lit.parts import target_of
 
 Config = TypeVar("Config")
 
@@ -42,6 +43,7 @@ _HOW_TO_WRITE = {
 
 # `${when:${weights},a,b}` is a if there are weights, and b if not.
 OmegaConf.register_new_resolver("when", lambda test, yes, no: yes if test else no, replace=True)
+OmegaConf.register_new_resolver("is_part", lambda part, name: target_of(part) == name, replace=True)
 OmegaConf.register_new_resolver("ratio", lambda a, b: round(a / b, 6), replace=True)
 # `${by_epochs:${trainer.max_epochs},a,b}` is a up to 20 epochs and b from 100 on, and is linear in between.
 OmegaConf.register_new_resolver(
