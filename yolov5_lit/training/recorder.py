@@ -26,7 +26,7 @@ from yolov5_lit.weights.format import save_weights
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_PLOTS = 120
-_WORK_FOR_EACH_SAVE = 20  # Between validations, training lasts so many times as long as a save.
+_WORK_FOR_EACH_SAVE = 100  # Between validations, training lasts so many times as long as a save.
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
