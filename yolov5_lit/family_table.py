@@ -83,6 +83,7 @@ FAMILY_PARTS: dict[str, dict[str, str]] = {
         "ELAN": "yolov7.layers.elan",
         "PoolAndStride": "yolov7.layers.pool_and_stride",
         "Pair": "yolov8.layers.pair",
+        "C2": "yolov8.layers.c2",
         "C2f": "yolov8.layers.c2f",
         "C3k2": "yolov8.layers.c3k2",
         "C2PSA": "yolov8.layers.c2psa",

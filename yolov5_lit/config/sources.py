@@ -62,10 +62,7 @@ def option_name(group: str, given: object) -> str:
 
 
 def _register(group: str, name: str, file: Path) -> str:
-    source = file
-    if group == "model" and not file.exists():  # One file may hold all sizes, and then has none in its name.
-        unsized = file.with_name(_SIZE_IN_NAME.sub(r"\1", file.name, count=1))
-        source = unsized if unsized.is_file() and b"scales" in unsized.read_bytes() else file
+    source = _list_of_all_sizes(file) if group == "model" and not file.exists() else file
     written = read_yaml(source)  # This refuses a file that is too large, or that is no YAML.
     if not isinstance(written or {}, dict) or (group == "model" and not written):
         raise UserError(f"{file} must hold settings as `key: value` lines.")
@@ -79,6 +76,16 @@ def _register(group: str, name: str, file: Path) -> str:
     ConfigStore.instance().store(f"{name}.yaml", settings, group=group, package=package)
     USER_FILES[f"{group}/{name}"] = file
     return name
+
+
+def _list_of_all_sizes(missing: Path) -> Path:
+    """Finds the file that has `scales` and no size in its name: yolo11.yaml stands in for yolo11s.yaml."""
+    unsized = missing.with_name(_SIZE_IN_NAME.sub(r"\1", missing.name, count=1))
+    if unsized.is_file() and isinstance(written := read_yaml(unsized), dict) and "scales" in written:
+        return unsized
+    if (CONF / "model" / f"{missing.stem}.yaml").exists():
+        raise UserError(f"There is no file {missing}. For the built-in model, write model={missing.stem}.")
+    return missing
 
 
 def _translated(group: str, name: str, file: Path, written: Any) -> tuple[dict[str, Any], str]:

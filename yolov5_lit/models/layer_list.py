@@ -176,7 +176,7 @@ def checked_rows(layers: Mapping[str, Any]) -> list[Sequence[Any]]:
                 f"Layer {index} is {row[2]}. The last layer, and only that, must be one of {', '.join(HEADS)}."
             )
         if row[2] not in {*KINDS, *HEADS} and ("." not in row[2] or row[2].startswith("nn.")):
-            hint = did_you_mean(row[2], KINDS) or " Name a module of your own by its import path."
+            hint = f"{did_you_mean(row[2], KINDS)} Name a module of your own by its import path."
             raise UserError(f"Layer {index}: no module is called '{row[2]}'.{hint}")
     return rows
 
@@ -254,9 +254,10 @@ def square_anchors(levels: int, count: int) -> list[list[int]]:
 
 def is_anchor_free(layout: Mapping[str, Any]) -> bool:
     """Tells whether a model file is one of the `ultralytics` package, whose last row is not given any anchors."""
-    last = layout["head"][-1] if isinstance(layout.get("head"), list) and layout["head"] else None
-    arguments = last[-1] if isinstance(last, list) and last and isinstance(last[-1], list) else []
-    return "anchors" not in layout and ("scales" in layout or (bool(arguments) and "anchors" not in arguments))
+    match layout.get("head"):
+        case [*_, [_, _, str(kind), [_, *after_classes]]] if "anchors" not in layout:
+            return not (kind in HEADS and after_classes)
+    return "scales" in layout
 
 
 def from_yolov5_form(name: str, layout: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from yolov5_lit.models.layer_list import activation_spec, from_yolov5_form
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.parts import PartSpec
 from yolov5_lit.weights.format import Weights, first_misfit
+from yolov5_lit.weights.fused import unfuse
 from yolov5_lit.weights.pickles import StandIn
 from yolov5_lit.weights.stand_ins import activation_of, acts_alike, children, class_names, modules, tensors
 
@@ -85,16 +86,3 @@ def _head_state(head: StandIn, model: StandIn) -> dict[str, Tensor]:
             name = ours[match[1]].format(level_name(strides[int(match[2])]), match[3])
             state[f"head.{name}"] = tensor.flatten() if match[3] == "implicit" else tensor
     return state
-
-
-def unfuse(state: dict[str, Tensor], wanted: dict[str, Tensor], eps: float) -> None:
-    """Gives a convolution that was stored fused a BatchNorm that only adds its bias, and a RepConv an idle branch."""
-    for block in [
-        name.removesuffix(".norm.bias") for name in wanted if name.endswith(".norm.bias") and name not in state
-    ]:
-        if block.endswith(".pointwise") and f"{block}.conv.weight" not in state:
-            state[f"{block}.conv.weight"] = torch.zeros(wanted[f"{block}.conv.weight"].shape)
-        zeros = torch.zeros(wanted[f"{block}.norm.bias"].shape)
-        norm = {"weight": zeros + 1, "bias": state.pop(f"{block}.conv.bias", zeros), "running_mean": zeros.clone()}
-        norm |= {"running_var": zeros + 1 - eps, "num_batches_tracked": torch.tensor(0)}
-        state |= {f"{block}.norm.{field}": tensor for field, tensor in norm.items()}

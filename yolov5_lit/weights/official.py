@@ -38,6 +38,11 @@ def import_official(path: Path, checkpoint: Any) -> Weights:
     model = (checkpoint.get("ema") or checkpoint.get("model")) if isinstance(checkpoint, dict) else checkpoint
     if isinstance(model, StandIn) and model.package in (importers := FamilyParts("importer_by_package")):
         return importers[model.package](path, model, checkpoint)
+    if isinstance(checkpoint, dict) and checkpoint and all(isinstance(each, Tensor) for each in checkpoint.values()):
+        raise UserError(
+            f"{path}: holds only a state dictionary, which does not describe its network. "
+            "Give the checkpoint that the training wrote, such as best.pt."
+        )
     if not isinstance(model, StandIn) or model.kind not in ("Model", "DetectionModel"):
         raise UserError(f"{path}: holds no detection model of YOLOv5, YOLOv7, YOLOX or the `ultralytics` package.")
     try:

@@ -10,14 +10,22 @@ import torch
 
 from yolov5_lit.errors import UserError
 
-# Besides tensors, official and fine-tuned checkpoints hold Ultralytics' own classes, PyTorch's layers, and the
-# paths, numbers and options of the training run. Each is replaced by an empty stand-in.
+# Checkpoints name these classes and functions besides tensors. None is imported: each becomes an empty stand-in.
 _HARMLESS = re.compile(
-    r"(yolov5\.)?models\.\w+\.\w+|torch\.nn\.modules\.\w+\._?[A-Z]\w*|pathlib(\._local)?\.\w*Path|argparse\.Namespace"
-    r"|numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))"
-    # Those of the `ultralytics` package also hold its losses and settings. Fused, they look their methods up by name.
-    r"|(ultralytics|omegaconf)(\.\w+)+|typing\.Any|types\.SimpleNamespace|collections\.defaultdict"
-    r"|builtins\.(getattr|dict|list|int|float|str|bool|object)|dill\._dill\._(load_type|create_array)"
+    "|".join(
+        [
+            # These are the network's modules. The `ultralytics` package also stores its losses and its settings.
+            r"(yolov5\.)?models\.\w+\.\w+|ultralytics(\.\w+)+|torch\.nn\.modules\.\w+\._?[A-Z]\w*",
+            # These are the paths, numbers and options of the training.
+            r"pathlib(\._local)?\.\w*Path|argparse\.Namespace|types\.SimpleNamespace|omegaconf(\.\w+)+|typing\.Any",
+            r"numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))|collections\.defaultdict",
+            r"builtins\.(dict|list|int|float|str|bool|object)",
+            # A classifier carries its image transforms, and YOLO-World may carry its text encoder.
+            r"(torchvision\.transforms|clip)(\.\w+)+",
+            # A fused block looks its `forward` up by name, and dill has functions of its own for types and arrays.
+            r"builtins\.getattr|dill\._dill\.(_load_type|_create_array)",
+        ]
+    )
 )
 
 
@@ -25,12 +33,15 @@ class StandIn:
     """Keeps the attributes that the pickle gives it, and does nothing."""
 
     kind, package = "", ""  # The first is the name of the class that it stands in for.
+    fields: dict[str, Any]
 
     def __new__(cls, *_: Any) -> "StandIn":
-        return super().__new__(cls)
+        stand_in = super().__new__(cls)
+        stand_in.fields = {}
+        return stand_in
 
     def __setstate__(self, state: Any) -> None:
-        self.fields: dict[str, Any] = state if isinstance(state, dict) else {}
+        self.fields = state if isinstance(state, dict) else {}
 
 
 def read_pickle(path: Path) -> Any:
@@ -41,7 +52,7 @@ def read_pickle(path: Path) -> Any:
         if refused := sorted(name for name in named if not _HARMLESS.fullmatch(name)):
             raise UserError(f"{path}: {_why_refused(named, refused)} Nothing was run.")
         stand_ins = [(_stand_in_for(name), name) for name in named]
-        with torch.serialization.safe_globals(stand_ins):  # type: ignore[arg-type]
+        with torch.serialization.safe_globals([StandIn, *stand_ins]):  # type: ignore[arg-type]
             return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, ValueError, EOFError, KeyError, IndexError, TypeError) as error:
         raise UserError(f"{path}: damaged, or not a checkpoint that can be read safely.") from error
@@ -49,7 +60,7 @@ def read_pickle(path: Path) -> Any:
 
 def _stand_in_for(name: str) -> Any:
     if name == "dill._dill._load_type":  # Some releases pickled with dill, which asks this function for plain types.
-        return lambda kind: set if kind == "set" else _stand_in_for("builtins.object")
+        return lambda kind: set if kind == "set" else StandIn
     return type("StandIn", (StandIn,), {"kind": name.rpartition(".")[2], "package": name.partition(".")[0]})
 
 

@@ -41,7 +41,7 @@ _CHILDREN = {
     },
     "RepConv": {"rbr_dense": "spatial", "rbr_1x1": "pointwise", "rbr_reparam": "spatial.conv"},
     "Pair": {"cv1": "first", "cv2": "second"},
-    **{kind: {"cv1": "entry", "m": "units", "cv2": "join"} for kind in ("C2f", "C3k2", "C2PSA")},
+    **{kind: {"cv1": "entry", "m": "units", "cv2": "join"} for kind in ("C2", "C2f", "C3k2", "C2PSA")},
     "C3k": _CSP | {"cv3": "join"},
     "ResidualSPPF": {"cv1": "reduce", "cv2": "join"},
     "PSABlock": {"attn": "attention", "ffn": "feed_forward"},
@@ -91,7 +91,10 @@ def tensors(module: StandIn, prefix: str = "", names: dict[str, str] | None = No
 
 def class_names(model: StandIn, head: StandIn) -> tuple[str, ...]:
     names = model.fields.get("names") or range(head.fields["nc"])
-    return tuple(map(str, [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names))
+    names = [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else list(names)
+    if any(isinstance(name, StandIn) for name in names):
+        raise ValueError("its class names are objects, such as NumPy's strings, and not plain text")
+    return tuple(map(str, names))
 
 
 def activation_of(activation: StandIn) -> PartSpec:

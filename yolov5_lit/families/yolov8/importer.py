@@ -17,13 +17,16 @@ import torch
 from torch import Tensor, nn
 
 from yolov5_lit.errors import UserError
-from yolov5_lit.families.yolov8.lists import KEYS, from_ultralytics_form, refuse_other_task
+from yolov5_lit.families.yolov8.lists import KEYS, from_ultralytics_form
+from yolov5_lit.families.yolov8.other_models import refuse_other_models
 from yolov5_lit.families.yolov8.pickled import (
     branches_of,
     head_settings,
     hidden_settings,
     name_variants,
+    output_channels,
     pooling_of,
+    pyramid_of,
     trained_size,
 )
 from yolov5_lit.models.build import build_detector
@@ -33,7 +36,8 @@ from yolov5_lit.models.layers import named_layers
 from yolov5_lit.models.spec import ModelSpec
 from yolov5_lit.weights.catalogue import built_in_spec
 from yolov5_lit.weights.format import Weights, first_misfit
-from yolov5_lit.weights.listed import norm_of, unfuse, usual_activation
+from yolov5_lit.weights.fused import unfuse
+from yolov5_lit.weights.listed import norm_of, usual_activation
 from yolov5_lit.weights.official import MISFITS
 from yolov5_lit.weights.pickles import StandIn
 from yolov5_lit.weights.stand_ins import acts_alike, children, class_names, modules, tensors, unknown_blocks
@@ -45,7 +49,7 @@ Plan = list[tuple[str | None, list[int]]]
 def import_ultralytics(path: Path, model: StandIn, checkpoint: Any) -> Weights:
     try:
         *layers, head = children(children(model)["model"]).values()
-        refuse_other_task(head.kind)
+        refuse_other_models([layer.kind for layer in (*layers, head)])
         name_variants(model)
         if unknown := unknown_blocks(model):
             blocks = ", ".join(f"{kind} (layer {index})" for kind, index in unknown.items())
@@ -57,14 +61,14 @@ def import_ultralytics(path: Path, model: StandIn, checkpoint: Any) -> Weights:
                 state = _state(spec, names, layers, head)
                 break
         if state is None:
-            spec = _as_pickled(_listed(model, layers), model, head)
+            spec = _as_pickled(_listed(model, layers, len(names)), model, head)
             state = _state(spec, names, layers, head)
+        stride = max(int(each) for each in (head.fields | model.fields)["stride"])
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     except MISFITS as error:
         cause = str(error).rstrip(".")
         raise UserError(f"{path}: its network is not a YOLOv5u, v8, 11 or 26 that can be read ({cause}).") from error
-    stride = max(int(each) for each in (head.fields | model.fields)["stride"])
     return Weights(spec, names, stride * math.ceil((trained_size(checkpoint) or spec.image_size) / stride), state)
 
 
@@ -79,14 +83,19 @@ def _published_like(layers: list[StandIn]) -> Iterator[ModelSpec]:
                 yield replace(spec, pooling=pooling_of(pooling))
 
 
-def _listed(model: StandIn, layers: list[StandIn]) -> ModelSpec:
+def _listed(model: StandIn, layers: list[StandIn], num_classes: int) -> ModelSpec:
+    """Reads the list that a checkpoint carries, and corrects the rows from which its release built something else."""
     stored = model.fields["yaml"]
-    layout = {key: stored[key] for key in KEYS if key in stored and key != "activation"}
-    settings = from_ultralytics_form("listed", msgspec.json.decode(msgspec.json.encode(layout)), stored.get("scale"))
-    for row, layer in zip([*settings["layers"]["backbone"], *settings["layers"]["head"]], layers, strict=False):
+    layout = {key: stored[key] for key in (*KEYS, "ch", "channels") if key in stored and key != "activation"}
+    size = stored.get("scale") or next(iter(stored.get("scales") or ()), None)
+    settings = from_ultralytics_form("listed", msgspec.json.decode(msgspec.json.encode(layout)), size)
+    rows, written = ([*each["backbone"], *each["head"]] for each in (settings["layers"], stored))
+    for row, written_row, layer in zip(rows, written, layers, strict=False):
         if layer.kind == "ResidualSPPF":  # Release 8.4.0 built this for a plain SPPF row too.
-            pooling = {"size": 5, "pools": 3, "shortcut": True} | pooling_of(layer)
-            row[2:] = layer.kind, [row[3][0], pooling["size"], pooling["pools"], pooling["shortcut"]]
+            row[2:] = layer.kind, [row[3][0], *pyramid_of(layer)]
+        if list(written_row[3][:1]) == [num_classes] and output_channels(layer) == num_classes:
+            # Older releases took a width that equals the number of classes for a classifier's, and did not scale it.
+            row[3][0] = math.floor(num_classes / settings["width"])
     return msgspec.convert(settings, ModelSpec)
 
 

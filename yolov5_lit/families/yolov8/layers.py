@@ -1,9 +1,31 @@
 """The rows that the layer lists of YOLOv8, YOLO11 and YOLO26 add to YOLOv5's."""
 
+from torch import Tensor, nn
+
+from yolov5_lit.blocks.joining import concatenate
 from yolov5_lit.errors import require_range
 from yolov5_lit.families.yolov8.attention import C2PSA
 from yolov5_lit.families.yolov8.blocks import C2f, C3k2, Pair, ResidualSPPF
 from yolov5_lit.models.layer_kinds import Layer, Row, require_value
+
+
+class C2(nn.Module):
+    """C2 is a C2f that joins only its last unit's output. The neck of YOLOv8's P6 models is made of it."""
+
+    def __init__(self, row: Row, width: int, shortcut: bool) -> None:
+        super().__init__()
+        half = width // 2
+        self.entry = row.conv(row.channels, 2 * half)
+        self.units = nn.Sequential(*(Pair(half, half, shortcut, row.conv, row.residual) for _ in range(row.repeats)))
+        self.join = row.conv(2 * half, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, bypass = self.entry(x).chunk(2, dim=1)
+        return self.join(concatenate([self.units(x), bypass]))
+
+
+def c2(row: Row, channels: int, shortcut: bool = True) -> Layer:
+    return Layer(C2(row, row.scaled(channels), shortcut), row.scaled(channels), 1, True)
 
 
 def pair(row: Row, channels: int, shortcut: bool = True) -> Layer:

@@ -26,7 +26,7 @@ def name_variants(model: StandIn) -> None:
 
 def pooling_of(layer: StandIn) -> Any:
     """Gives `model.pooling` for either kind of SPPF, with the arguments that differ from their defaults."""
-    size, pools, shortcut = _pyramid(layer)
+    size, pools, shortcut = pyramid_of(layer)
     changed = {"size": size} if size != 5 else {}
     if layer.kind == "SPPF":
         return {"_target_": "sppf"} | changed if changed else "sppf"
@@ -34,10 +34,18 @@ def pooling_of(layer: StandIn) -> Any:
     return {"_target_": "residual_sppf"} | changed
 
 
-def _pyramid(layer: StandIn) -> tuple[int, int, bool]:
+def pyramid_of(layer: StandIn) -> tuple[int, int, bool]:
     """Gives an SPPF's window, its number of poolings, and whether it adds its input. Old files lack the last two."""
     size = children(layer)["m"].fields["kernel_size"]
     return int(size), int(layer.fields.get("n", 3)), bool(layer.fields.get("add", False))
+
+
+def output_channels(layer: StandIn) -> int | None:
+    """Gives the width of a convolution, or of the one that ends a block."""
+    own = children(layer)
+    if last := own.get("cv3") or own.get("cv2"):
+        return output_channels(last)
+    return own["conv"].fields.get("out_channels") if "conv" in own else None
 
 
 def branches_of(head: StandIn) -> tuple[Branch, Branch]:
@@ -84,7 +92,7 @@ def _their_settings(module: StandIn) -> object:
     if module.kind == "Upsample":
         return float(fields["scale_factor"]), fields["mode"]
     if module.kind in ("SPPF", "ResidualSPPF"):
-        size, pools, shortcut = _pyramid(module)
+        size, pools, shortcut = pyramid_of(module)
         return (size,) * pools, shortcut
     if module.kind == "SPP":
         return tuple(pool.fields["kernel_size"] for pool in children(children(module)["m"]).values()), False
