@@ -1,5 +1,6 @@
 """Gives a network that was stored fused its BatchNorm layers back, so that it can be trained again."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -19,15 +20,12 @@ def unfuse(state: dict[str, Tensor], wanted: dict[str, Tensor], eps: float) -> N
         state |= {f"{block}.norm.{field}": tensor for field, tensor in norm.items()}
 
 
-def unfused_norms(model: nn.Module) -> list[nn.BatchNorm2d]:
-    """Finds the BatchNorm layers that `unfuse` made. They have seen no batch, yet their variance is not a new one's."""
+def unfused_norms(state: Mapping[str, Tensor]) -> list[str]:
+    """Names the BatchNorm layers that `unfuse` made: they have seen no batch, yet their variance is not a new one's."""
+    ending = ".norm.num_batches_tracked"
+    unused = [name.rpartition(".")[0] for name in state if name.endswith(ending) and state[name] == 0]
     return [
-        norm
-        for norm in model.modules()
-        if isinstance(norm, nn.BatchNorm2d)
-        and norm.running_mean is not None
-        and norm.running_var is not None
-        and not (norm.num_batches_tracked or norm.running_mean.any() or (norm.running_var == 1).any())
+        norm for norm in unused if not state[f"{norm}.running_mean"].any() and (state[f"{norm}.running_var"] < 1).all()
     ]
 
 
@@ -38,9 +36,9 @@ def restore_statistics(model: nn.Module, images: Tensor) -> None:
     In training a BatchNorm subtracts its batch's mean and divides by its deviation. Unless its scale and bias put the
     two back, the first step would run quite another network than the stored one.
     """
-    if not (norms := unfused_norms(model)):
+    if not (norms := unfused_norms(model.state_dict())):
         return
-    hooks = [norm.register_forward_pre_hook(_adopt_statistics) for norm in norms]
+    hooks = [model.get_submodule(norm).register_forward_pre_hook(_adopt_statistics) for norm in norms]
     modes = [(module, module.training) for module in model.modules()]
     model.eval()(images)
     for hook in hooks:

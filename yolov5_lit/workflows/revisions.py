@@ -16,6 +16,7 @@ from yolov5_lit.models.build import named_parts
 from yolov5_lit.models.detector import Detector
 from yolov5_lit.parts import is_own, require_trusted, target_of
 from yolov5_lit.training.run_folder import RunFolder
+from yolov5_lit.weights.fused import unfused_norms
 from yolov5_lit.weights.loading import load_weights
 from yolov5_lit.weights.transfer import needs_alignment
 
@@ -78,6 +79,10 @@ def _fine_tunes_another_layout(config: TrainConfig, _: Collection[str]) -> bool:
     return bool(config.weights and needs_alignment(load_weights(config.weights).spec, config.model))
 
 
+def _fine_tunes_fused_weights(config: TrainConfig, _: Collection[str]) -> bool:
+    return bool(config.weights and unfused_norms(load_weights(config.weights).state))
+
+
 CHANGES = [
     Change(2, "the parameters of your own loss are trained", _has_loss_with_parameters),
     Change(2, "your own block gets all the model's settings that it takes", _has_own_block_built_differently),
@@ -87,6 +92,7 @@ CHANGES = [
     ),
     Change(3, "the layers after a changed one keep their pretrained weights", _fine_tunes_another_layout),
     Change(4, "the device rounds colours as the loader does", lambda config, _: config.data.render_on_device),
+    Change(5, "fused weights get their BatchNorm statistics back", _fine_tunes_fused_weights),
 ]
 
 

@@ -36,6 +36,7 @@ from yolov5_lit.training.recorder import RunRecorder
 from yolov5_lit.training.run_folder import RunFolder, locked, new_folder, require_unused
 from yolov5_lit.training.tracking import Tracking, other_loggers, tracked
 from yolov5_lit.weights.format import Weights
+from yolov5_lit.weights.fused import restore_statistics
 from yolov5_lit.weights.loading import load_weights
 from yolov5_lit.weights.transfer import transfer
 from yolov5_lit.workflows.dependencies import Dependencies, require_same_for_resuming
@@ -67,9 +68,10 @@ class Training:
 
         detector = building.build_model_for(config, data)
         self.kept = transfer(weights, detector, config.trust) if weights else None
+        self.first_batch = data.sample_batch(_SAMPLE_IMAGES)
+        restore_statistics(detector, self.first_batch.images)  # Only weights that were stored fused lack them.
         self.module = building.build_module(config, detector)
         self.recorder.protocol = building.protocol(config, data, self.trainer)
-        self.first_batch = data.sample_batch(_SAMPLE_IMAGES)
         self.dependencies = Dependencies.of(config)  # Last, since by now the user's modules are imported.
         if run is not None and self.resumes:
             require_same_for_resuming(run, self.dependencies)
