@@ -91,6 +91,10 @@ def _completed(config: TrainConfig, weights: Weights | None, takes_anchors: bool
         # The box outputs were trained against the weights' anchors, so those replace a built-in model's.
         if takes_anchors and list(map(len, weights.spec.anchors)) == list(map(len, config.model.anchors)):
             config.model.anchors = weights.spec.anchors
+        # Class stacks that were widened for many classes stay so, or none of their weights would fit.
+        theirs, ours = weights.spec.head, config.model.head
+        if "class_channels" in theirs and isinstance(ours, dict) and target_of(ours) == target_of(theirs):
+            ours.setdefault("class_channels", theirs["class_channels"])
     if config.data.image_size is None:
         config.data.image_size = image_size if config.data.path else _size_for_shapes(config.model)
     config.data.hold_out_by = choose_hold_out(config)
