@@ -7,6 +7,7 @@ from pathlib import Path, PosixPath
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.families.ultralytics_shaped import Call, DetectionModel, as_dill_would, layer_list, named, save_checkpoint
 from tests.helpers import NAMES, cli
@@ -14,6 +15,7 @@ from tests.test_weights import release  # noqa: F401
 from yolov5_lit import compose, load_weights
 from yolov5_lit.config.building import build_data
 from yolov5_lit.errors import UserError
+from yolov5_lit.plots.boxes import draw_boxes
 from yolov5_lit.weights.fused import restore_statistics
 from yolov5_lit.workflows.training import Training
 
@@ -215,3 +217,10 @@ def test_an_official_name_is_downloaded_once_with_its_licence(release, caplog, n
     with caplog.at_level(logging.INFO, "yolov5_lit"):
         assert [load_weights(f"{name}.pt").spec.name for _ in range(2)] == [name] * 2
     assert asked == [f"/{name}.pt"] and "AGPL-3.0" in caplog.text
+
+
+def test_a_box_of_negative_height_is_drawn():
+    usual, inverted = (Image.new("RGB", (32, 32)) for _ in range(2))
+    draw_boxes(usual, np.array([[4.0, 8, 20, 24]]), [(255, 0, 0)], [""])
+    draw_boxes(inverted, np.array([[4.0, 24, 20, 8]]), [(255, 0, 0)], [""])
+    assert inverted == usual
