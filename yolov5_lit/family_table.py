@@ -95,6 +95,7 @@ FAMILY_PARTS: dict[str, dict[str, str]] = {
     "callback": {"self_adversarial": "yolov4.self_adversarial.SelfAdversarial"},
     "datamodule": {"tree": "yolo9000.datamodule.TreeDataModule"},
     "model_for_classes": {"softmax": "yolo9000.tree.with_tree"},  # by the model's readout
+    "head_for_weights": {"distance": "yolov8.head.as_wide_as"},  # by the head of both the model and its weights
     # Released weights, known by a pattern of the file's name, by one tensor's name, by the package that
     # pickled them, or by a row of their layer list
     "importer_by_file": {r"(?i:.*\.weights)|.+\.conv\.\d+": "darknet.importer.import_darknet"},

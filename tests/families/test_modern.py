@@ -244,6 +244,25 @@ def test_an_exported_file_has_pytorchs_map(yolo26, shapes, tmp_path, kind, nms):
             Predictor(file, nms=NMS(kind="none"))
 
 
+def test_fine_tuning_on_fewer_classes_keeps_the_class_stacks(tmp_path):
+    many = build_detector(compose("model=yolo26n", *NARROW).model, [*map(str, range(77)), *NAMES], seed=1).eval()
+    save_weights(Weights.of(many, 96), tmp_path / "many.safetensors")
+    few = build_detector(compose(f"weights={tmp_path}/many.safetensors").model, NAMES).eval()
+    assert transfer(Weights.of(many, 96), few).share == 1
+    images = torch.rand(1, 3, 64, 64)
+    torch.testing.assert_close(few(images).class_logits, many(images).class_logits[..., 77:])
+
+
+def test_a_box_that_is_turned_inside_out_has_no_size(tmp_path):
+    detector = build_detector(compose("model=yolo26n", *NARROW).model, NAMES)
+    for stack in detector.head.boxes.values():
+        stack[2].bias.data = torch.tensor([1.0, -1, 1, -1])
+    save_weights(Weights.of(detector, 96), tmp_path / "inverted.safetensors")
+    result = Predictor(tmp_path / "inverted.safetensors", nms=NMS.for_prediction(min_score=0))(torch.zeros(3, 96, 96))
+    sides = result.boxes[:, 2:] - result.boxes[:, :2]
+    assert (sides[:, 0] > 0).all() and (sides[:, 1] == 0).all() and len(sides)
+
+
 def test_a_single_class_has_a_confidence_of_its_own(tmp_path):
     detector = build_detector(compose("model=yolov8n", *NARROW).model, ["thing"])
     save_weights(Weights.of(detector, 96), tmp_path / "one.safetensors")

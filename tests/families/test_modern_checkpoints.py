@@ -7,7 +7,6 @@ from pathlib import Path, PosixPath
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from tests.families.ultralytics_shaped import Call, DetectionModel, as_dill_would, layer_list, named, save_checkpoint
 from tests.helpers import NAMES, cli
@@ -15,7 +14,6 @@ from tests.test_weights import release  # noqa: F401
 from yolov5_lit import compose, load_weights
 from yolov5_lit.config.building import build_data
 from yolov5_lit.errors import UserError
-from yolov5_lit.plots.boxes import draw_boxes
 from yolov5_lit.weights.fused import restore_statistics
 from yolov5_lit.workflows.training import Training
 
@@ -104,7 +102,7 @@ def test_a_fused_yolo26_predicts_with_the_branch_that_it_has(tmp_path, drop, wit
     theirs = trained("yolo26").fuse(drop)
     wanted = theirs(IMAGES)
     weights = load_weights(save_checkpoint(tmp_path / "fused.pt", as_dill_would(theirs) if with_dill else theirs))
-    assert (weights.spec.postprocessor == "top_k") == (drop == "")
+    assert (weights.spec.postprocessor["_target_"] == "top_k") == (drop == "")
     assert_close(logits(weights.detector().folded()), wanted)
 
 
@@ -217,10 +215,3 @@ def test_an_official_name_is_downloaded_once_with_its_licence(release, caplog, n
     with caplog.at_level(logging.INFO, "yolov5_lit"):
         assert [load_weights(f"{name}.pt").spec.name for _ in range(2)] == [name] * 2
     assert asked == [f"/{name}.pt"] and "AGPL-3.0" in caplog.text
-
-
-def test_a_box_of_negative_height_is_drawn():
-    usual, inverted = (Image.new("RGB", (32, 32)) for _ in range(2))
-    draw_boxes(usual, np.array([[4.0, 8, 20, 24]]), [(255, 0, 0)], [""])
-    draw_boxes(inverted, np.array([[4.0, 24, 20, 8]]), [(255, 0, 0)], [""])
-    assert inverted == usual

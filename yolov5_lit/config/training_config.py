@@ -20,6 +20,7 @@ from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.config.trainer import build_trainer
 from yolov5_lit.data.joining import absolute_path
 from yolov5_lit.errors import UserError, require_choice
+from yolov5_lit.family_table import FamilyParts
 from yolov5_lit.models.build import build_detector, named_parts
 from yolov5_lit.models.migrations import migrated_model
 from yolov5_lit.models.spec import ModelSpec
@@ -91,10 +92,9 @@ def _completed(config: TrainConfig, weights: Weights | None, takes_anchors: bool
         # The box outputs were trained against the weights' anchors, so those replace a built-in model's.
         if takes_anchors and list(map(len, weights.spec.anchors)) == list(map(len, config.model.anchors)):
             config.model.anchors = weights.spec.anchors
-        # Class stacks that were widened for many classes stay so, or none of their weights would fit.
-        theirs, ours = weights.spec.head, config.model.head
-        if "class_channels" in theirs and isinstance(ours, dict) and target_of(ours) == target_of(theirs):
-            ours.setdefault("class_channels", theirs["class_channels"])
+        head, adapters = config.model.head, FamilyParts("head_for_weights")
+        if target_of(head) == target_of(weights.spec.head) and target_of(head) in adapters:
+            config.model.head = adapters[target_of(head)](head, weights.state)
     if config.data.image_size is None:
         config.data.image_size = image_size if config.data.path else _size_for_shapes(config.model)
     config.data.hold_out_by = choose_hold_out(config)

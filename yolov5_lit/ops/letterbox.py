@@ -85,4 +85,6 @@ def to_letterbox(boxes: Tensor, placement: Tensor) -> Tensor:
 def to_original(boxes: Tensor, placement: Tensor) -> Tensor:
     """The inverse of `to_letterbox`, clipped to the image."""
     scale, offset, size = placement.split(2, dim=-1)
-    return ((boxes - offset.tile(2)) / scale.tile(2)).clamp(min=0).minimum(size.tile(2))
+    boxes = ((boxes - offset.tile(2)) / scale.tile(2)).clamp(min=0).minimum(size.tile(2))
+    # A head that predicts plain distances can give a negative width or height, which becomes 0.
+    return boxes.maximum(boxes[..., :2].tile(2))

@@ -42,7 +42,6 @@ def _lettering(caption: str, size: int, fonts: Fonts = SHIPPED_FONTS) -> Image.I
 def draw_boxes(image: Image.Image, boxes: np.ndarray, colours: Sequence[Colour], captions: Sequence[str]) -> None:
     """Draws [K, 4] boxes in place, the first on top."""
     pen, side, fonts = ImageDraw.Draw(image), max(image.size), font_files()
-    boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)  # YOLO26 can predict a negative width or height.
     if len(boxes):  # On a very large image, lines and captions that follow its size would hide small objects.
         side = min(side, max(1280, round(20 * np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)))))
     for box, colour, caption in reversed(list(zip(boxes.tolist(), colours, captions, strict=True))):

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from yolov5_lit.blocks.conv import ModuleFactory
 from yolov5_lit.errors import require_range
 from yolov5_lit.families.yolov8.coders import BinnedDistances, PlainDistances
 from yolov5_lit.models.heads import checked_anchors, flatten_levels, level_name
+from yolov5_lit.parts import PartSpec
 from yolov5_lit.structures import DenseOutput, FeatureSpec
 
 _FIRST_BOX_BIAS = 2.0  # With one bin, each box starts by reaching two cells in every direction.
@@ -109,6 +111,12 @@ def distance_head(
     require_range("model.head.class_channels", 1 if class_channels is None else class_channels, 1, 8192)
     kind = DualHead if one_to_one else DistanceHead
     return kind(inputs, num_classes, conv, bins, depthwise_classes, class_channels)
+
+
+def as_wide_as(head: PartSpec, pretrained: Mapping[str, Tensor]) -> PartSpec:
+    """Gives `model.head` the class stacks' pretrained width. For another number of classes, none of them might fit."""
+    kernel = next(tensor for name, tensor in pretrained.items() if re.fullmatch(r"head\.classes\.\w+\.2\.weight", name))
+    return {"class_channels": kernel.shape[1]} | (head if isinstance(head, dict) else {"_target_": head})
 
 
 def _stack(layer: ModuleFactory, channels: int, width: int, outputs: int, bias: float) -> nn.Module:

@@ -108,7 +108,7 @@ def _as_pickled(spec: ModelSpec, model: StandIn, head: StandIn) -> ModelSpec:
         head={"_target_": "distance"} | head_settings(one_to_many or one_to_one) | is_dual,
         loss={"_target_": "task_aligned"} | is_dual,
         activation=usual_activation(model),
-        postprocessor=spec.postprocessor if one_to_many else "top_k",
+        postprocessor=spec.postprocessor if one_to_many else spec.postprocessor | {"_target_": "top_k"},
     )
     return spec if (norm := norm_of(model))["eps"] == 1e-3 else replace(spec, norm=norm)
 
