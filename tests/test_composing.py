@@ -1,5 +1,6 @@
 """What a command line and its files stand for: which model, which recipe, and which folder."""
 
+import shutil
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -11,9 +12,11 @@ from hydra.core.hydra_config import HydraConfig
 
 from tests.helpers import cli, run_process, tiny_detector
 from yolov5_lit import compose, save_weights
+from yolov5_lit.config import composing
 from yolov5_lit.config.composing import ablation_settings, expand_sweep
 from yolov5_lit.config.overrides import parse
 from yolov5_lit.errors import UserError
+from yolov5_lit.files import CONF
 from yolov5_lit.weights.format import Weights
 
 FITTED = [[1, 2, 3, 4, 5, 6], [7, 8, 9, 10, 11, 12], [13, 14, 15, 16, 17, 18]]
@@ -157,3 +160,12 @@ def test_an_ablations_file_is_read_anew_after_an_edit():
         assert ablation_settings(file("mine.yaml", hyp={"lr0": rate})) == {"hyp.lr0": rate}
         file("conf/ablation/in_conf.yaml", defaults=["/ablation/spp", "_self_"], hyp={"lr0": rate})
         assert ablation_settings("in_conf") == {"model.pooling._target_": "spp", "hyp.lr0": rate}
+
+
+def test_an_edit_to_a_built_in_file_takes_effect_in_the_same_process(tmp_path, monkeypatch):
+    conf = shutil.copytree(CONF, tmp_path / "built_in")
+    monkeypatch.setattr(composing, "CONF", conf)
+    assert compose("model=yolov8n").hyp.close_mosaic_epochs == 10
+    file = conf / "hyp/yolov8.yaml"
+    file.write_text(file.read_text().replace("close_mosaic_epochs: 10", "close_mosaic_epochs: 3"))
+    assert compose("model=yolov8n").hyp.close_mosaic_epochs == 3

@@ -39,6 +39,7 @@ def with_so_many(targets, count):
 def graphs():
     """The graphs that are compiled during a test."""
     found = []
+    torch.compiler.reset()
     with torch.compiler.set_stance(force_backend=lambda graph, _: found.append(graph) or graph):
         yield found
 

@@ -145,6 +145,11 @@ def test_a_study_refuses_a_switch_that_another_turns_on_anyway(words, tiny, caps
     assert "could not be told apart" in capsys.readouterr().err
 
 
+def test_a_study_refuses_variants_that_auto_would_give_different_optimisers(tiny, capsys):
+    assert cli("ablate", *tiny, "hyp=yolov8", "variants=[trainer.max_epochs=20000]") == 2
+    assert "baseline with AdamW" in capsys.readouterr().err
+
+
 def test_settings_that_the_loss_never_reads_are_inactive(tiny):
     plain, changed, other = (
         effective_settings(compose(*tiny, "model=yolov8n", *more), has_its_epochs=True)

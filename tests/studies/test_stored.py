@@ -12,7 +12,9 @@ import pytest
 import yaml
 
 from tests.helpers import cli, read_csv, read_json
-from yolov5_lit import load_study
+from yolov5_lit import compose, load_study
+from yolov5_lit.errors import UserError
+from yolov5_lit.workflows.jobs import plan_run
 
 SETTINGS = [
     *("model=yolov5n", "model.width=0.01", "model.depth=0.1", "data.image_size=64", "data.batch_size=4"),
@@ -99,3 +101,13 @@ def test_the_same_command_carries_a_stored_search_on(study):
     assert list(Path("runs/tune").iterdir()) == [search]
     assert [row["state"] for row in read_csv(search / "trials.csv")] == ["COMPLETE"] * 2
     assert len({(search / f"trial-000{number}/val_images.txt").read_text() for number in (0, 1)}) == 1
+
+
+def test_a_run_from_before_muons_blocks_is_carried_on_without_them(tiny):
+    run = plan_run(compose(*tiny, "hyp=fast"), Path("old"))
+    stored = run.read_config()
+    del stored["hyp"]["muon_block_rows"]
+    run.write_config(stored)
+    assert plan_run(compose(*tiny, "hyp=fast"), Path("old")).read_config()["hyp"]["muon_block_rows"] is None
+    with pytest.raises(UserError, match="holds another run"):
+        plan_run(compose(*tiny, "hyp=fast", "hyp.muon_block_rows=32"), Path("old"))

@@ -159,12 +159,13 @@ def option_settings(group: str, name: str) -> dict[str, Any]:
     """Returns what one option of a group sets by itself. `name` is what follows `GROUP=`."""
     with hydra_session(Common):
         option = f"{group}/{sources.option_name(group, name)}.yaml"
-        return deepcopy(_composed_option(option, repr(ConfigStore.instance().repo)))
+        edited = max(file.stat().st_mtime_ns for file in CONF.rglob("*.yaml"))  # People edit these in a clone.
+        return deepcopy(_composed_option(option, repr(ConfigStore.instance().repo), edited))
 
 
 @lru_cache(maxsize=256)
-def _composed_option(option: str, user_files: str) -> Any:
-    """A study asks for each option hundreds of times. An edit to one of the `user_files` makes another key."""
+def _composed_option(option: str, user_files: str, last_edit: int) -> Any:
+    """A study asks for each option hundreds of times. The last two arguments change when any file does."""
     return OmegaConf.to_container(hydra.compose(option))
 
 

@@ -43,7 +43,7 @@ def refuse_unknown_keys(command: str, overrides: Sequence[Override]) -> None:
         section, _, name = each.key.partition(".")
         if section == "trainer" and name and each.text != "null":
             known = _arguments("lightning.pytorch.trainer.trainer.Trainer", "kwonlyargs")
-            if (name := name.partition(".")[0]) not in known:
+            if (name := name.partition(".")[0]) not in known and known:  # Lightning may have moved its class.
                 raise UserError(f"Lightning's Trainer has no setting '{name}'.{did_you_mean(name, known)}")
 
 
@@ -75,7 +75,7 @@ def _fields(path: str) -> Iterator[tuple[str, str]]:
 def _arguments(path: str, kind: str) -> list[str]:
     """Lists the arguments of a class's constructor: the `args` before its `*`, or the `kwonlyargs` after it."""
     methods = {line.name: line for line in getattr(_class(path), "body", []) if isinstance(line, ast.FunctionDef)}
-    return [each.arg for each in getattr(methods["__init__"].args, kind)]
+    return [each.arg for each in getattr(methods["__init__"].args, kind)] if "__init__" in methods else []
 
 
 def _origin(module: str, name: str) -> str:

@@ -21,6 +21,7 @@ from yolov5_lit.config.trainer import build_trainer
 from yolov5_lit.data.joining import absolute_path
 from yolov5_lit.errors import UserError, require_choice
 from yolov5_lit.family_table import FamilyParts
+from yolov5_lit.hardware import restored_determinism
 from yolov5_lit.models.build import build_detector, named_parts
 from yolov5_lit.models.migrations import migrated_model
 from yolov5_lit.models.spec import ModelSpec
@@ -113,6 +114,7 @@ def _size_for_shapes(model: ModelSpec) -> int:
     return max(math.ceil(default_image_size(None) / stride), 2) * stride
 
 
+@restored_determinism()
 def _fitting_batch_size(config: TrainConfig) -> int:
     names = config.data.names or list(map(str, range(80)))  # The dataset stays closed.
     trainer, detector = build_trainer(config.trainer), build_model(config, names)

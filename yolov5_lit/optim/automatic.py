@@ -11,6 +11,10 @@ log = logging.getLogger(__name__)
 MOST_STEPS_FOR_ADAMW = 10_000
 
 
+def nominal_steps(settings: Optimisation, images: int, batch_size: int, epochs: int) -> int:
+    return math.ceil(images / max(batch_size, settings.nominal_batch_size or 1)) * epochs
+
+
 def with_optimizer_chosen(
     settings: Optimisation, images: int, batch_size: int, epochs: int, num_classes: int
 ) -> Optimisation:
@@ -20,7 +24,7 @@ def with_optimizer_chosen(
     """
     if settings.optimizer != "auto":
         return settings
-    steps = math.ceil(images / max(batch_size, settings.nominal_batch_size or 1)) * epochs
+    steps = nominal_steps(settings, images, batch_size, epochs)
     if steps > MOST_STEPS_FOR_ADAMW:
         chosen = replace(settings, optimizer="musgd")
     else:

@@ -13,7 +13,7 @@ from yolov5_lit.config.overrides import Override, parse
 from yolov5_lit.config.schema import TrainConfig
 from yolov5_lit.data.readers.cache import datasets_kept_open
 from yolov5_lit.errors import RunFailedError, UserError
-from yolov5_lit.studies.arms import Arm, arms_of, dataset_name
+from yolov5_lit.studies.arms import Arm, arms_of, dataset_name, require_one_automatic_optimizer
 from yolov5_lit.studies.comparing import run_result
 from yolov5_lit.studies.designs import BASELINE
 from yolov5_lit.studies.earlier_runs import Expected, record_missing_dependencies, require_comparable
@@ -65,6 +65,7 @@ def run_study(overrides: Sequence[Override]) -> Study:
     plan = plan_study(overrides, wanted)
     folder = wanted or _default_folder(plan)
     arms = arms_of(plan, folder)
+    require_one_automatic_optimizer(arms)
     first = arms[0].config
     if not (folder / STUDY_FILE).exists():
         require_unused(folder)
@@ -75,6 +76,7 @@ def run_study(overrides: Sequence[Override]) -> Study:
             plan.write(folder)
         if plan.seconds_per_run:
             arms = _with_equal_time(arms, plan.seconds_per_run, folder)
+            require_one_automatic_optimizer(arms)
         # The runs go seed by seed. A study that is cut short is then still balanced, and a machine that slows down
         # over time slows all variants alike.
         order = sorted(((arm, seed) for arm in arms for seed in arm.combination.seeds), key=lambda pair: pair[1])

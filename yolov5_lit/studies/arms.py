@@ -17,6 +17,7 @@ from yolov5_lit.data.readers.cache import datasets_kept_open
 from yolov5_lit.errors import UserError
 from yolov5_lit.models.detector import Detector
 from yolov5_lit.models.input_size import fixed_size
+from yolov5_lit.optim.automatic import MOST_STEPS_FOR_ADAMW, nominal_steps
 from yolov5_lit.studies.designs import Combination
 from yolov5_lit.studies.earlier_runs import Expected
 from yolov5_lit.studies.inactive import effective_settings
@@ -129,6 +130,22 @@ def arms_of(plan: StudyPlan, folder: Path) -> list[Arm]:
                 pretrained_share=pretrained.share if pretrained else None,
             )
     return list(arms.values())
+
+
+def require_one_automatic_optimizer(arms: Sequence[Arm]) -> None:
+    """`hyp.optimizer=auto` follows a run's length, so a longer variant could get another optimiser unawares."""
+    first_by_choice: dict[str, dict[bool, str]] = {}
+    for arm in (arm for arm in arms if arm.config.hyp.optimizer == "auto"):
+        data, choices = build_data(arm.config), first_by_choice.setdefault(arm.dataset, {})
+        steps = nominal_steps(
+            arm.config.hyp, len(data.training_split), data.batch_size, arm.config.trainer["max_epochs"]
+        )
+        choices.setdefault(steps > MOST_STEPS_FOR_ADAMW, arm.variant)
+        if len(choices) > 1:
+            raise UserError(
+                f"hyp.optimizer=auto would train {choices[False]} with AdamW and {choices[True]} with MuSGD, "
+                "so the study would compare the optimisers too. Name one, such as hyp.optimizer=musgd."
+            )
 
 
 def _method(plan: StudyPlan, configs: Sequence[TrainConfig]) -> Method:

@@ -38,11 +38,11 @@ class ForwardPass:
         return result._replace(terms=result.terms | {name: term(output) for name, term in self.added_terms.items()})
 
     def keep_gradients(self) -> None:
-        """Is called when the gradients must outlast the next forward pass, as they do here anyway."""
+        """The module calls this when the gradients must outlast the next forward pass, as they do here anyway."""
 
 
 class CompiledForwardPass(ForwardPass):
-    """Compiles the pass for batches of `full_batch` images. An epoch's short last one is not worth the wait."""
+    """Compiles the pass. On a CPU that is only for batches of `full_batch` images, and not for a short last one."""
 
     def __init__(
         self,
@@ -54,8 +54,6 @@ class CompiledForwardPass(ForwardPass):
     ) -> None:
         super().__init__(detector, loss, added_terms)
         self.full_batch = full_batch
-        # PyTorch keeps the graphs of earlier runs in this process, with their memory, and stops compiling after eight.
-        torch.compiler.reset()
         self._compiled = torch.compile(ForwardPass.__call__, mode="reduce-overhead" if device.type == "cuda" else None)
         # A module that reads `progress` in its forward pass runs outside the graph, or each new value would be compiled
         # anew. It can stay inside if `progress` is a property, whose setter writes what the module needs into a buffer.
@@ -64,7 +62,8 @@ class CompiledForwardPass(ForwardPass):
                 module.forward = torch.compiler.disable(module.forward)
 
     def __call__(self, images: Tensor, targets: Targets) -> LossOutput:
-        if len(images) != self.full_batch:
+        # A graph keeps its memory, so on a GPU an uncompiled batch would need as much again.
+        if len(images) != self.full_batch and not images.is_cuda:
             return super().__call__(images, targets)
         targets = padded(targets)
         for values in targets:  # One compilation then serves all lengths, and only the quick recording is repeated.

@@ -26,7 +26,7 @@ from yolov5_lit.workflows.former_defaults import with_former_defaults
 from yolov5_lit.workflows.job_processes import JobProcess, train_in_own_process
 from yolov5_lit.workflows.launcher import launch
 from yolov5_lit.workflows.messages import show_messages
-from yolov5_lit.workflows.training import Training, restored_determinism
+from yolov5_lit.workflows.training import Training
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +72,15 @@ def run_to_end(run: RunFolder) -> None:
     if run.status == "finished":
         return
     allow_imports_from_working_folder()
-    training = Training(stored_config(run), run)
-    if starts_ranks(training.trainer):  # They would repeat this process's whole command, sweep and all.
-        train_in_own_process(run)
-    else:
-        training.run()
+    config = stored_config(run)
+    if config.compile:  # PyTorch keeps the graphs of earlier runs, with their memory, and stops compiling after eight.
+        torch.compiler.reset()
+    with hardware.restored_determinism():  # The next job in this process must be the run that it would be alone.
+        training = Training(config, run)
+        if starts_ranks(training.trainer):  # They would repeat this process's whole command, sweep and all.
+            train_in_own_process(run)
+        else:
+            training.run()
 
 
 def run_jobs(runs: Sequence[RunFolder], parallel: int = 1, launcher: dict[str, Any] | None = None) -> None:
@@ -100,13 +104,10 @@ def attempt(folder: Path) -> None:
     show_messages()  # Under a launcher this is a new process.
     run = RunFolder(folder)
     try:
-        with restored_determinism():
-            run_to_end(run)
+        run_to_end(run)
     except Exception as error:
         log.error("%s failed: %s", folder, error, exc_info=not isinstance(error, UserError | RunFailedError))
         run.note_failure(error)
-    # The next job in this process must be the run that it would be on its own.
-    torch.compiler.reset()  # PyTorch compiles a function only a few times, and then runs it uncompiled.
     gc.collect()  # The Trainer and the module refer to each other, and would keep their GPU memory.
 
 

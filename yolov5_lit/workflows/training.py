@@ -217,17 +217,7 @@ def _explained_stops(run: RunFolder) -> Iterator[None]:
         raise KeyboardInterrupt from None
 
 
-@contextmanager
-def restored_determinism() -> Iterator[None]:
-    """Undoes `trainer.deterministic`, which Lightning sets for the whole process as soon as a Trainer is built."""
-    is_on, warns = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(is_on, warn_only=warns)
-
-
-@restored_determinism()
+@hardware.restored_determinism()
 def check_settings(config: TrainConfig) -> int:
     """Finds the errors that need no data, so that a sweep refuses them early. Returns the number of processes."""
     _check_model(config, load_weights(config.weights) if config.weights else None)
