@@ -1,7 +1,7 @@
 # This study asks what each step from YOLOv5 to YOLO26 is worth, in short runs on two small datasets.
 # yolov5-lit ablate study=benchmarks/studies/ladder.yaml parallel=2
 settings: [
-  model=yolov5n, hyp=fast, data.image_size=224, trainer.max_epochs=10, trainer.check_val_every_n_epoch=10,
+  model=yolov5n, hyp=fast, data.image_size=224, trainer.max_epochs=8, trainer.check_val_every_n_epoch=8,
 ]
 datasets:
   bccd: ../shared/data/bccd
