@@ -22,6 +22,8 @@ from yolov5_lit.files import CONF
     ("words", "message"),
     [
         ("trian", "Did you mean 'train'"),
+        ("train model=yolov8n.pt", "Write weights=yolov8n.pt"),
+        ("train hyp.dfl=2", "Did you mean 'model.loss.side_gain'"),
         ("train epochs=3", "Did you mean 'trainer.max_epochs'"),
         ("train lr0=0.1", "Did you mean 'hyp.lr0'"),
         ("train +hyp.lr=0.1", "no setting 'hyp.lr'"),

@@ -73,3 +73,24 @@ def test_an_evolved_file_trains_and_fine_tunes_with_its_number_of_anchors(tiny):
 def test_a_wrong_key_or_value_is_still_refused(written, message):
     with pytest.raises(UserError, match=message):
         compose(hyp_file(**written))
+
+
+def test_a_file_changes_the_models_own_recipe_unless_it_names_a_base(tmp_path):
+    (tmp_path / "mine.yaml").write_text("mixup: 0.1")
+    (tmp_path / "based.yaml").write_text("defaults: [scratch, _self_]\nmixup: 0.1")
+    for model in ("model=yolov8n", "model=yolox_s", "model=yolov5n"):
+        assert compose(model, f"hyp={tmp_path}/mine.yaml").hyp == compose(model, "hyp.mixup=0.1").hyp
+        assert compose(model, f"hyp={tmp_path}/based.yaml").hyp == compose(model, "hyp=scratch", "hyp.mixup=0.1").hyp
+
+
+def test_a_file_of_the_ultralytics_package_is_read_with_its_names(tmp_path):
+    file = tmp_path / "best_hyperparameters.yaml"
+    file.write_text("lr0: 0.008\nbox: 6.5\ndfl: 1.2\nbgr: 0.0\ncls_pw: 0.0\nclose_mosaic: 7.0\n")
+    config = compose("model=yolo26n", f"hyp={file}")
+    expected = compose(
+        "model=yolo26n", "hyp.lr0=0.008", "hyp.box=6.5", "hyp.close_mosaic_epochs=7", "model.loss.side_gain=1.2"
+    )
+    assert (config.hyp, config.model) == (expected.hyp, expected.model)
+    file.write_text("dfl: 1.2\nbgr: 0.5\n")
+    with pytest.raises(UserError, match="`bgr` has no counterpart"):
+        compose("model=yolo26n", f"hyp={file}")

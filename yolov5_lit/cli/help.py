@@ -72,6 +72,7 @@ Writes a model for another runtime, and runs it against PyTorch. With data.path 
 
   yolov5-lit export weights=runs/a/best.safetensors format=onnx
   yolov5-lit export weights=yolov5n.pt format=onnx dynamic=false with_nms=true nms.min_score=0.4
+  yolov5-lit export weights=yolo26n.pt nms.kind=none
   yolov5-lit export weights=yolov5n.pt format=onnx data.image_size=[384,640]       fixed height and width, for video
   yolov5-lit export weights=runs/a/best.safetensors format=openvino int8=true data.path=my_set
   yolov5-lit export weights=runs/a/best.safetensors format=safetensors prune=0.3 data.path=my_set

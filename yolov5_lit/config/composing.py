@@ -34,6 +34,7 @@ _HYDRA_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.job.name")
 # These are the names that ultralytics/yolov5 has for some of our settings.
 _ALIASES = {"conf": "min_score", "conf_thres": "min_score", "imgsz": "image_size", "img": "image_size"}
 _ALIASES |= {"batch": "batch_size", "ckpt_path": "resume"}
+_ELSEWHERE = {"dfl": "model.loss.side_gain", "end2end": "nms.kind=none"}  # The `ultralytics` package has these.
 _HOW_TO_WRITE = {
     list: "Write a list as [a,b].",
     dict: "Write names with their values, as in {train:[a],val:[b]}.",
@@ -234,7 +235,8 @@ def _for_hydra(
                 f"{each.key} would have no effect: yolov5-lit starts {command} and names its folders itself."
             )
         elif each.key in sources.GROUPS:
-            raise UserError(f"{command} takes no {key}=. Leave it out.")
+            advice = "Give a trained model as weights=FILE." if key == "model" else "Leave it out."
+            raise UserError(f"{command} takes no {key}=. {advice}")
         elif key not in types and get_origin(types.get(section)) is not dict and key not in groups:
             raise UserError(f"{command} has no setting '{key}'.{_nearest(key, schema)}")
         elif not _is_part_argument(each):
@@ -282,6 +284,8 @@ def _explanation(error: Exception, schema: type) -> str:
 
 def _nearest(key: Any, schema: type) -> str:
     """Suggests the nearest spelling, also of a right name in the wrong place, such as `lr0` for `hyp.lr0`."""
+    if elsewhere := _ELSEWHERE.get(key.rpartition(".")[2]):
+        return f" Did you mean '{elsewhere}'?"
     keys = {*_types(schema), *sources.GROUPS, "resume"} - {"model.image_size"}  # People mean `data.image_size`.
     keys |= {"trainer.max_epochs", "trainer.devices", "trainer.precision"} if "trainer" in _types(schema) else set()
     by_ending, ending = {each.rpartition(".")[2]: each for each in sorted(keys)}, key.rpartition(".")[2]

@@ -84,8 +84,8 @@ class ExportConfig(Common):
             "calibration is for int8=true.": self.calibration and not self.int8,
             "with_nms=true needs format=onnx.": self.with_nms and self.format != "onnx",
             "with_nms=true takes one image at a time.": self.with_nms and self.data.batch_size not in (None, 1),
-            "The NMS inside a file is greedy, with one class for a box.": self.with_nms
-            and (self.nms.kind != "greedy" or self.nms.multi_label),
+            "The NMS inside a file is greedy, with one class for a box: leave out with_nms, or nms.kind and "
+            "nms.multi_label.": self.with_nms and (self.nms.kind != "greedy" or self.nms.multi_label),
             "Apart from nms.kind=none, nms.* has an effect only with with_nms=true.": not self.with_nms
             and self.nms not in (PredictionNMS(), PredictionNMS(kind="none")),
         }

@@ -17,6 +17,7 @@ from yolov5_lit.family_table import FamilyParts
 from yolov5_lit.files import CONF, read_yaml
 
 GROUPS = ("model", "hyp", "data", "trainer", "callbacks", "logger", "experiment", "debug", "ablation")
+WEIGHTS_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors", ".weights")
 USER_CONF = "YOLOV5_LIT_CONFIG_DIR"
 USER_FILES: dict[str, Path] = {}  # The files that Hydra has been given, by `group/option`.
 _GLOBAL_GROUPS = ("experiment", "debug", "ablation")
@@ -53,12 +54,20 @@ def option_name(group: str, given: object) -> str:
         raise UserError(f"Combine ablations as a list: ablation=[{name.replace('+', ',')}].")
     options |= {each.removeprefix(f"{group}/") for each in USER_FILES if each.startswith(f"{group}/")}
     if name not in options:
+        if group == "model" and name.lower().endswith(WEIGHTS_ENDINGS):
+            raise UserError(f"{name} is a weights file. Write weights={name}, which brings its model along.")
         hint = f" A dataset is given as data.path={name}." if group == "data" else ""
         if name == "none":
             raise UserError(f"There is no {group} 'none'. For none, write {group}=null.")
         listing = did_you_mean(name, options) or f" There are: {', '.join(sorted(options))}."
         raise UserError(f"There is no {group} '{name}'.{listing}{hint}")
     return name
+
+
+def names_no_base(group: str, option: str) -> bool:
+    """Tells whether an option is a user's file without `defaults`, which so holds only what is to change."""
+    file = USER_FILES.get(f"{group}/{option}")
+    return file is not None and "defaults" not in (read_yaml(file) or {})
 
 
 def _register(group: str, name: str, file: Path) -> str:

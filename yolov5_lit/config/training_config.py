@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from omegaconf import OmegaConf
 
-from yolov5_lit.config import composing
+from yolov5_lit.config import composing, sources
 from yolov5_lit.config.building import TRUST_CONFIG, build_data, build_model
 from yolov5_lit.config.composing import flattened, option_settings, typed
 from yolov5_lit.config.hold_out import choose_hold_out
@@ -63,7 +63,9 @@ def compose_training(overrides: Sequence[Override]) -> TrainConfig:
             require_trusted(f"{settings.weights}: model", named_parts(weights.spec), list(settings.trust))
             defaults.append({"model": asdict(replace(weights.spec, fewer_offers=False))})
             choices["model"], recipe = "from_weights", OmegaConf.select(chosen, "model.recipe") or weights.spec.recipe
-        if "hyp" not in chosen.choices and recipe != ModelSpec.recipe:  # That recipe is the schema's defaults.
+        files = chosen.choices["hyp"].split("+") if "hyp" in chosen.choices else []
+        keeps_recipe = all(sources.names_no_base("hyp", each) for each in files)
+        if keeps_recipe and recipe != ModelSpec.recipe:  # That recipe is the schema's defaults.
             defaults.append(option_settings("hyp", recipe))
         if defaults:
             settings = composing.merged(TrainConfig, *defaults, chosen)

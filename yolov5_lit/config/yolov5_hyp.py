@@ -1,6 +1,6 @@
-"""Translates a hyperparameter file, as any release of YOLOv5 writes it, into our settings.
+"""Translates a hyperparameter file, as YOLOv5 or the `ultralytics` package writes it, into our settings.
 
-Nearly all of its keys are ours too. Only the four that differ are handled here, so a misspelt key is still refused.
+Nearly all of its keys are ours too. Only those that differ are handled here, so a misspelt key is still refused.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,8 @@ from yolov5_lit.models.layer_list import count_levels, square_anchors
 def from_yolov5_hyp(written: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the file's `hyp.*` settings, and the `model.*` settings that it implies."""
     hyp = dict(written)
+    if "dfl" in hyp:  # Only the `ultralytics` package has this gain.
+        return _from_ultralytics_hyp(hyp)
     hyp.pop("iou_t", None)  # Every release lists this threshold, but YOLOv5 assigns targets by `anchor_t`.
     if "giou" in hyp:  # The early releases name the box gain after their first box loss.
         hyp.setdefault("box", hyp.pop("giou"))
@@ -31,6 +33,15 @@ def from_yolov5_hyp(written: Mapping[str, Any]) -> tuple[dict[str, Any], dict[st
     # Evolution leaves fractions such as 3.412. The number of levels is known only once Hydra has chosen the model.
     anchors = "${anchors_for_model:" + str(round(count)) + ",${model.layers},${model.channels},${model.first_level}}"
     return {"autoanchor": "always"} | hyp, {"anchors": anchors}
+
+
+def _from_ultralytics_hyp(hyp: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    for key in ("bgr", "cls_pw"):  # We have no `bgr`, and our `cls_pw` is YOLOv5's, which means something else.
+        if hyp.pop(key, 0):
+            raise UserError(f"The `ultralytics` package's `{key}` has no counterpart here. Set it to 0, or remove it.")
+    if isinstance(epochs := hyp.pop("close_mosaic", None), int | float):
+        hyp["close_mosaic_epochs"] = round(epochs)
+    return hyp, {"loss": {"side_gain": hyp.pop("dfl")}}
 
 
 def _anchors_for_model(count: int, layers: Any, channels: Sequence[int], first_level: int) -> Any:

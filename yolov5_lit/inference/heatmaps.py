@@ -45,6 +45,6 @@ def grad_cam(detector: Detector, image: Tensor, labels: Collection[int], min_sco
 
 
 def overlay(pixels: np.ndarray, heat: np.ndarray) -> Image.Image:
-    """Tints an [H, W, 3] image by its [H, W] heat, from blue for 0 to red for 1."""
+    """Tints an [H, W, 3] image by its [H, W] heat, from dark purple for 0 to red for 1."""
     colours = cv2.applyColorMap(np.rint(255 * heat).astype(np.uint8), cv2.COLORMAP_TURBO)
     return Image.fromarray(cv2.addWeighted(pixels, 1 - _OPACITY, cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), _OPACITY, 0))

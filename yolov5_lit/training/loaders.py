@@ -45,7 +45,7 @@ def rendered_on_device(
     store, device = batches.store, trainer.strategy.root_device
     is_on_device = fits_on_device(store, device)
     log.info(
-        "Batches are rendered on the device. The images (%.2f GB) %s. The loader still draws %s.",
+        "Batches are rendered on the device. The images (%.3g GB) %s. The loader still draws %s.",
         3 * store.starts[-1] / 1e9,
         "are stored there" if is_on_device else "are sent to it with each batch",
         "every sample, for albumentations"

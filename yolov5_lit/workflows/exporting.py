@@ -113,7 +113,12 @@ class Export:
             rectangle=self.rectangle,
         )
         calibration = map(as_input, self.images) if config.int8 else None
-        log.info("Converting %s to %s%s", detector.spec.name, kind.name, " with NMS" * bool(nms))
+        log.info(
+            "Converting %s to %s%s",
+            detector.spec.name,
+            kind.name,
+            " with NMS" * bool(nms) + " for use without NMS" * (config.nms.kind == "none"),
+        )
         with quietly(), torch.no_grad():
             kind.module().write(Job(Graph(detector, description.nms), description, config.opset, calibration), file)
         if kind.why_it_cannot_run:
