@@ -50,8 +50,8 @@ class Stopwatch(Callback):
         self.steps.append(time.process_time() - self._start)
 
 
-def measure_share(model: str, muon: str, data: Path, steps: int) -> dict[str, Any]:
-    settings = [f"model={model}", "hyp=fast", *MUONS[muon], f"data.path={data}", "data.image_size=320"]
+def measure_share(model: str, muon: str, data: Path, steps: int, *more: str) -> dict[str, Any]:
+    settings = [f"model={model}", "hyp=fast", *MUONS[muon], f"data.path={data}", "data.image_size=320", *more]
     training = Training(compose(*settings, "data.workers=0", "hyp.autoanchor=never", "hyp.batch_norm_images=0"))
     stopwatch = Stopwatch()
     trainer = Trainer(
