@@ -108,6 +108,9 @@ def test_a_run_from_before_muons_blocks_is_carried_on_without_them(tiny):
     stored = run.read_config()
     del stored["hyp"]["muon_block_rows"]
     run.write_config(stored)
-    assert plan_run(compose(*tiny, "hyp=fast"), Path("old")).read_config()["hyp"]["muon_block_rows"] is None
+    assert plan_run(compose(*tiny, "hyp=fast"), Path("old")).read_config()["hyp"]["muon_block_rows"] == 0
     with pytest.raises(UserError, match="holds another run"):
         plan_run(compose(*tiny, "hyp=fast", "hyp.muon_block_rows=32"), Path("old"))
+    plan_run(compose(*tiny, "hyp=fast", "hyp.muon_block_rows=null"), Path("asked_for"))
+    with pytest.raises(UserError, match="holds another run"):
+        plan_run(compose(*tiny, "hyp=fast"), Path("asked_for"))

@@ -134,6 +134,8 @@ def stored_config(run: RunFolder, overrides: Sequence[Override] = ()) -> TrainCo
     """Reads a run's own config. Overrides may change its circumstances, and otherwise only repeat what it says."""
     settings = run.read_config()
     settings.setdefault("hyp", {}).setdefault("transforms_share_seed", True)
+    if settings["hyp"].get("optimizer") == "muon":  # A 0 means what null does, and marks a run from before this key.
+        settings["hyp"].setdefault("muon_block_rows", 0)
     config = typed(settings | {"model": migrated_model(settings.get("model", {}))}, TrainConfig)
     config.data.hold_out_by = config.data.hold_out_by or "photo"  # A config that was built by hand leaves it open.
     if not overrides:

@@ -14,7 +14,7 @@ class Optimisation:
     lr0: float = 0.01  # the learning rate after warm-up
     lrf: float = 0.1  # the final learning rate, as a share of lr0
     adamw_lr0: float = 0.005  # with muon, the learning rate of the parameters that go to AdamW
-    muon_block_rows: int | None = None  # Muon works on blocks of so many output channels; null: on whole layers
+    muon_block_rows: int | None = None  # Muon works on blocks of so many output channels; null or 0: whole layers
     momentum: float = 0.937  # Adam's beta1
     weight_decay: float = 5e-4
     nesterov: bool = True
@@ -74,7 +74,7 @@ class Optimisation:
         if self.nominal_batch_size is not None:
             require_range("hyp.nominal_batch_size", self.nominal_batch_size, 1)
         if self.muon_block_rows is not None:
-            require_range("hyp.muon_block_rows", self.muon_block_rows, 1, 512)  # Every layer is padded to whole blocks.
+            require_range("hyp.muon_block_rows", self.muon_block_rows, 0, 512)  # Every layer is padded to whole blocks.
         if self.tuned_steps is not None:
             require_range("hyp.tuned_steps", self.tuned_steps, 1)
         if self.clip_norm is not None:

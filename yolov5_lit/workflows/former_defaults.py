@@ -15,9 +15,9 @@ Settings = Mapping[str, Any]  # A config's `identity`.
 # Stored runs can have these values without anyone having asked for them.
 FORMER_LIMITS = {"nms.max_candidates": 30000, "nms.max_boxes": 300, "score.max_detections": 100}
 # A new variant of a stored study takes these over, so that it is trained as the others were.
-FORMER_TRAINING = FORMER_LIMITS | {"hyp.transforms_share_seed": True, "hyp.muon_block_rows": None}
+FORMER_TRAINING = FORMER_LIMITS | {"hyp.transforms_share_seed": True, "hyp.muon_block_rows": 0}
 FORMER_DEFAULTS = FORMER_TRAINING | {"model.fewer_offers": True}  # Only runs with the user's own blocks have this.
-_SET_BY_RECIPE = {"hyp.muon_block_rows": 64}  # This default is that of hyp=fast, and not the schema's.
+_SET_BY_RECIPE = {"hyp.muon_block_rows": 64}  # hyp=fast has this, in place of the schema's default.
 _NOT_ALWAYS_STORED = {"model.fewer_offers", "hyp.transforms_share_seed"}
 
 
@@ -30,10 +30,11 @@ def with_former_defaults(
     config: TrainConfig, stored: Sequence[Settings], formers: Settings = FORMER_DEFAULTS
 ) -> TrainConfig:
     """Gives a setting that is left at its default the former one, if the stored runs were made with that."""
-    asked, defaults = identity(config), identity(TrainConfig()) | _SET_BY_RECIPE
+    asked, defaults = identity(config), identity(TrainConfig())
     for key, former in formers.items():
         values = [settings.get(key, former) for settings in stored]
-        if asked[key] == defaults[key] and former in values and defaults[key] not in values:
+        is_default = asked[key] in (defaults[key], _SET_BY_RECIPE.get(key, defaults[key]))
+        if is_default and former in values and asked[key] not in values:
             config = with_settings(config, {key: former})
     return config
 
