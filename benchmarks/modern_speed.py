@@ -28,9 +28,9 @@ from yolov5_lit import export_model, hardware
 Rows = Iterator[dict[str, Any]]
 
 SIZE, FULL_EPOCHS = 320, 100
-PEER_MAP = {"bccd": 0.537, "aquarium": 0.0}  # These are of one run each, with cached images.
-FAST_EPOCHS = {"bccd": 8, "aquarium": 20}
-QUARTER_EPOCHS = {"bccd": 30, "aquarium": 40}  # These take less than a quarter of the peer's time, as the rows show.
+PEER_MAP = {"bccd": 0.537, "aquarium": 0.133}  # These are of one run each; docs/benchmarks.md says how.
+FAST_EPOCHS = {"bccd": 8, "aquarium": 18}
+LONGER_EPOCHS = {"bccd": 24, "aquarium": 28}  # These take well under a quarter of the peer's time.
 
 
 class Benchmark:
@@ -40,7 +40,8 @@ class Benchmark:
 
     def epoch(self, data: str) -> Rows:
         """A later epoch of the published recipe, with its validation and checkpoint. Such short runs have no mosaic."""
-        other, (own, _) = self.peer_run(data), self.train(data, SHORT_EPOCHS)
+        shutil.rmtree(self.folder(data, SHORT_EPOCHS, 0), ignore_errors=True)
+        other, own = self.peer_run(data), self.train(data, SHORT_EPOCHS, 0)
         yield ratio_row(f"an epoch on {data}", *(np.diff(run.epoch_ends) for run in (own, other)), "s")
         yield ratio_row(f"{SHORT_EPOCHS} epochs on {data}", [own.seconds], [other.seconds], "s")
 
@@ -48,7 +49,7 @@ class Benchmark:
         yield self.against_full_run("hyp=fast", data, FAST_EPOCHS[data], SEEDS, "hyp=fast")
 
     def quarter(self, data: str) -> Rows:
-        yield self.against_full_run("hyp=fast for longer", data, QUARTER_EPOCHS[data], SEEDS[:1], "hyp=fast")
+        yield self.against_full_run("hyp=fast for longer", data, LONGER_EPOCHS[data], SEEDS[:1], "hyp=fast")
 
     def full(self, data: str) -> Rows:
         yield self.against_full_run("the published recipe", data, FULL_EPOCHS, SEEDS[:1])
@@ -89,23 +90,27 @@ class Benchmark:
     def against_full_run(
         self, work: str, data: str, epochs: int, seeds: tuple[int, ...], *settings: str
     ) -> dict[str, Any]:
+        folders = {seed: self.folder(data, epochs, seed) for seed in seeds}
+        seconds = [self.train(data, epochs, seed, *settings).seconds for seed in seeds if not folders[seed].exists()]
+        maps = [round(json.loads((each / "metrics.json").read_text())["map"], 4) for each in folders.values()]
+        figures = {
+            "our_map": statistics.median(maps),
+            "peer_map": PEER_MAP[data],
+            "our_epochs": epochs,
+            "by_seed": maps,
+        }
+        if not seconds:
+            return {"work": f"{work} on {data}", **figures}
         short = self.peer_run(data)
         estimate = short.seconds + np.diff(short.epoch_ends).min() * (FULL_EPOCHS - SHORT_EPOCHS)
-        runs = [self.train(data, epochs, seed, *settings) for seed in seeds]
-        maps = [round(each, 4) for _, each in runs]
-        figures = {"our_map": statistics.median(maps), "peer_map": PEER_MAP[data], "our_epochs": epochs}
-        seconds = [run.seconds for run, _ in runs]
-        return ratio_row(
-            f"{work} on {data}", seconds, [estimate] * len(runs), "s", **figures, by_seed=maps, note=ESTIMATED
-        )
+        return ratio_row(f"{work} on {data}", seconds, [estimate] * len(seconds), "s", **figures, note=ESTIMATED)
 
     def folder(self, data: str, epochs: int, seed: int) -> Path:
         return self.runs / f"{data}-{epochs}-{seed}"
 
-    def train(self, data: str, epochs: int, seed: int = 0, *settings: str) -> tuple[Measurement, float]:
-        """Gives the command's cost, from empty caches, and the last epoch's mAP."""
+    def train(self, data: str, epochs: int, seed: int, *settings: str) -> Measurement:
+        """Times the command, from empty caches. The run keeps its last epoch."""
         folder = self.folder(data, epochs, seed)
-        shutil.rmtree(folder, ignore_errors=True)
         words = ["model=yolo26n", f"data.path={self.data / data}", f"data.image_size={SIZE}", f"seed={seed}", *settings]
         words += [
             f"trainer.max_epochs={epochs}",
@@ -114,14 +119,18 @@ class Benchmark:
             f"output_dir={folder}",
         ]
         with tempfile.TemporaryDirectory() as scratch:
-            run = ours(Path(scratch), "train", *words, history=folder / "metrics.csv")
-        return run, json.loads((folder / "metrics.json").read_text())["map"]
+            return ours(Path(scratch), "train", *words, history=folder / "metrics.csv")
 
 
 def main() -> None:
     parser = parser_with_peers(__doc__)
     parser.add_argument("--only", default="epoch,fast,quarter,full:bccd,predict,export:bccd")
-    parser.add_argument("--runs", type=Path, default=Path("runs/modern"), help="our runs, which each repeat replaces")
+    parser.add_argument(
+        "--runs",
+        type=Path,
+        default=Path("runs/modern"),
+        help="a run that is there already is not timed, and gives only its mAP",
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         peers = Peers(options.peers.resolve(), Path(scratch))
