@@ -1,15 +1,18 @@
 """What only a GPU can show. Without one, these are skipped."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from lightning import Callback
 from torch._dynamo.utils import counters
 
-from tests.helpers import TINY, cli, read_csv, read_json, tiny_detector
+from tests.helpers import TINY, cli, command, read_csv, read_json, run_process, tiny_detector
 from tests.test_gpu_rendering import RECIPES, differences, rendered_both_ways
-from yolov5_lit import DetectionDataModule, DetectionModule, Predictor, compose
-from yolov5_lit.data.generated import generated_dataset
+from yolov5_lit import NMS, DetectionDataModule, DetectionModule, Predictor, compose, load_study
+from yolov5_lit.data.generated import generated_dataset, write_shapes
 from yolov5_lit.structures import Targets
+from yolov5_lit.training.batch_size import bytes_an_image
 from yolov5_lit.workflows.training import Training
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -127,3 +130,76 @@ def test_boxes_agree_with_the_cpu(trained):
         predictor.nms.min_score = 0.02
     for on_cpu, on_gpu in zip(*(predictor(images) for predictor in predictors), strict=True):
         assert on_gpu.boxes[0] == pytest.approx(on_cpu.boxes[0], abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "model=yolov8n",
+        "model=yolo26n nms.kind=none data.render_on_device=true",
+        "model=yolo11n trainer.precision=16-mixed",
+        "model=yolox_nano",
+        "model=yolov7_tiny",
+        "model=yolov3_tiny hyp.autoanchor=always",
+    ],
+)
+def test_the_other_families_learn(tmp_path, settings):
+    assert cli("train", *settings.split(), "hyp=fast", f"output_dir={tmp_path}") == 0
+    assert read_json(tmp_path / "metrics.json")["map50"] > 0.7
+
+
+def test_yolo26_learns_when_it_is_replayed_with_a_short_last_batch(tmp_path):
+    settings = ["model=yolo26n", "hyp=fast", "compile=true", "data.render_on_device=true", "data.most_images=381"]
+    counters.clear()
+    assert cli("train", *settings, f"output_dir={tmp_path}") == 0
+    assert not counters["graph_break"] and not counters["inductor"]["cudagraph_skips"]
+    assert read_json(tmp_path / "metrics.json")["map50"] > 0.7
+
+
+def test_the_task_aligned_loss_and_musgd_equal_the_cpus(shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    settings = ["model=yolo26n", f"data.path={shapes}", "data.image_size=128", "data.batch_size=6", "compile=false"]
+    settings += ["hyp.optimizer=musgd", "hyp.lr0=0.0001", "ablation=[fp32,no_warmup]", "data.render_on_device=false"]
+    settings += ["hyp.nominal_batch_size=6", "trainer.max_epochs=1"]
+    for device in ("cpu", "gpu"):
+        assert cli("train", *settings, f"trainer={device}", f"output_dir={tmp_path / device}") == 0
+    on_cpu, on_gpu = (read_csv(tmp_path / device / "metrics.csv")[0] for device in ("cpu", "gpu"))
+    for column in ("train/box_loss", "train/cls_loss", "train/l1_loss", "train/one_to_one_cls"):
+        assert float(on_gpu[column]) == pytest.approx(float(on_cpu[column]), rel=0.02)
+
+
+def test_the_estimate_behind_batch_size_auto_is_not_too_low(tmp_path):
+    data = write_shapes(tmp_path / "data", scale=4, train=64, val=4)
+    settings = ["model=yolov5m", f"data.path={data}", "data.batch_size=auto", "trainer.max_epochs=1", "compile=false"]
+    training = Training(compose(*settings, "trainer.benchmark=false", f"output_dir={tmp_path}/run"))
+    estimate = training.data.batch_size * bytes_an_image(deepcopy(training.module.detector), 640, "bf16-mixed")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    training.run()
+    assert estimate / 3 < torch.cuda.max_memory_allocated() - before < estimate + 2**30
+
+
+def test_synchronised_batch_norm_learns_under_ddp(tmp_path):
+    settings = ["model=yolov5n", "hyp=fast", "trainer.strategy=ddp", "trainer.sync_batchnorm=true"]
+    run_process(command("train", *settings, "data.render_on_device=true", f"output_dir={tmp_path}"))
+    assert read_json(tmp_path / "metrics.json")["map50"] > 0.8
+
+
+@pytest.mark.parametrize("options", [{"tile": 96}, {"heatmap": True}, {"tta": True}])
+def test_tiles_heatmaps_and_tta_agree_with_the_cpu(trained, options):
+    image, nms = min((generated_dataset() / "images/val").iterdir()), NMS.for_prediction(min_score=0.02)
+    on_cpu, on_gpu = (
+        Predictor(trained / "best.safetensors", device=each, precision="32", nms=nms, **options)(image)
+        for each in ("cpu", "cuda")
+    )
+    assert on_gpu.boxes[0] == pytest.approx(on_cpu.boxes[0], abs=0.2)
+    if "heatmap" in options:
+        assert on_cpu.fitted_heat.max() > 0.5 and abs(on_gpu.fitted_heat - on_cpu.fitted_heat).mean() < 0.02
+
+
+def test_a_study_shares_the_gpu_and_times_its_variants_there(tmp_path):
+    settings = ["model=yolov5n", "hyp=fast", "trainer.max_epochs=3", "variants=[fpn_only]", "seeds=[0,1]", "views=2"]
+    assert cli("ablate", *settings, "parallel=2", f"output_dir={tmp_path}/study") == 0
+    report = load_study(tmp_path / "study").report
+    assert (report["map_mean"] > 0.1).all() and (report["latency_ms"] > 0).all()
+    assert read_json(tmp_path / "study/timings.json")["settings"]["device"] == torch.cuda.get_device_name()
