@@ -61,6 +61,7 @@ def test_val_records_the_limits(trained, tmp_path):
 
 def test_val_and_a_runs_result_are_in_fp32_on_any_machine(trained, tmp_path, monkeypatch):
     monkeypatch.setattr("yolov5_lit.hardware.has_bf16", lambda device: True)
+    monkeypatch.setattr("torch.backends.mkldnn.is_available", lambda: False)  # Its kernels know the real processor.
     weights, run = f"weights={trained}/best.safetensors", tmp_path / "run"
     assert validate(weights)["protocol"]["precision"] == "32-true"
 

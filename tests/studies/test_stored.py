@@ -7,13 +7,17 @@ split and no validation split, and two Roboflow copies of each training photo, w
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from tests.helpers import cli, read_csv, read_json
 from yolov5_lit import compose, load_study
+from yolov5_lit.config.training_config import identity
 from yolov5_lit.errors import UserError
+from yolov5_lit.studies.tuning import _subject_settings
+from yolov5_lit.workflows.former_defaults import has_settings
 from yolov5_lit.workflows.jobs import plan_run
 
 SETTINGS = [
@@ -114,3 +118,10 @@ def test_a_run_from_before_muons_blocks_is_carried_on_without_them(tiny):
     plan_run(compose(*tiny, "hyp=fast", "hyp.muon_block_rows=null"), Path("asked_for"))
     with pytest.raises(UserError, match="holds another run"):
         plan_run(compose(*tiny, "hyp=fast"), Path("asked_for"))
+
+
+def test_a_search_from_before_muons_blocks_is_known_by_its_command(tiny):
+    config = compose(*tiny, "hyp=fast")
+    stored = {key: value for key, value in identity(config).items() if key != "hyp.muon_block_rows"}
+    search = SimpleNamespace(user_attrs={"subject": {"settings": stored}})
+    assert has_settings(_subject_settings(search), config)

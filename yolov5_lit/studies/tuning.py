@@ -36,7 +36,13 @@ from yolov5_lit.studies.inactive import unread_hyperparameters
 from yolov5_lit.studies.samplers import Space, build_sampler, nearest_in, read_space
 from yolov5_lit.training.best_epoch import Scoring
 from yolov5_lit.training.run_folder import RunFolder, require_unused
-from yolov5_lit.workflows.former_defaults import find_folder, has_settings, stored_settings, with_former_defaults
+from yolov5_lit.workflows.former_defaults import (
+    FORMER_TRAINING,
+    find_folder,
+    has_settings,
+    stored_settings,
+    with_former_defaults,
+)
 from yolov5_lit.workflows.jobs import plan_run
 from yolov5_lit.workflows.sweeps import runs_in, standing_folder
 from yolov5_lit.workflows.training import Training, check_settings
@@ -267,5 +273,7 @@ def _storage(folder: Path) -> JournalStorage:
 def _subject_settings(study: optuna.Study) -> dict[str, Any]:
     """A stored search lacks the settings that came after it, and ran as their defaults do."""
     stored = study.user_attrs["subject"]["settings"]
+    if stored.get("hyp.optimizer") == "muon":
+        stored = {"hyp.muon_block_rows": FORMER_TRAINING["hyp.muon_block_rows"]} | stored
     groups = {key.rsplit(".", depth)[0] for key in stored for depth in range(1, key.count(".") + 1)}
     return {key: value for key, value in identity(TrainConfig()).items() if key not in groups} | stored
