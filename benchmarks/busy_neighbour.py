@@ -2,7 +2,7 @@
 
     python -m benchmarks.busy_neighbour --data ../shared/data
 
-Each time is that of the second epoch of 12 steps. PyTorch's own way of waiting is timed for comparison.
+Each time is that of the second epoch of 6 steps. PyTorch's own way of waiting is timed for comparison.
 """
 
 import argparse
@@ -18,10 +18,11 @@ from benchmarks.measure import measure, update_results
 from yolov5_lit import hardware
 
 _TRAINING = "model=yolov5n hyp=fast data.image_size=320 trainer.max_epochs=2 hyp.batch_norm_images=0"
-_SHORT = "trainer.limit_train_batches=12 trainer.limit_val_batches=1"
+_SHORT = "trainer.limit_train_batches=6 trainer.limit_val_batches=1"
 _WAYS = {
     "the command line": {},
     "from Python": {"GOMP_SPINCOUNT": "300000"},  # This is OpenMP's default, which only the command line changes.
+    "without binding": {"OMP_PROC_BIND": "false"},
     "PyTorch's defaults": {"GOMP_SPINCOUNT": "300000", "OMP_PROC_BIND": "false"},
 }
 

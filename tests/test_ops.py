@@ -1,4 +1,5 @@
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.helpers import run_process
 from yolov5_lit.data.images import fitted_size
 from yolov5_lit.ops import iou
 from yolov5_lit.ops.coders import AnchorCoder
@@ -138,3 +140,18 @@ def test_nms_of_a_batch_in_one_call_equals_that_of_each_image(
     nms = NMS(agnostic=agnostic, multi_label=multi_label, max_boxes=max_boxes, min_score=min_score, iou=0.2)
     for together, alone in zip(nms.in_one_call(boxes, scores), map(nms, boxes, scores), strict=True):
         torch.testing.assert_close(vars(together), vars(alone), atol=0, rtol=0)
+
+
+def test_nms_runs_torchvisions_operator_without_importing_it():
+    script = """
+import sys, torch
+import yolov5_lit.cli.predict
+from yolov5_lit.ops.nms_kernel import nms_kernel
+corners, scores = 20 * torch.rand(300, 2), torch.rand(300)
+boxes = torch.cat([corners, corners + 10], dim=1)
+kept = nms_kernel()(boxes, scores, 0.5)
+assert "torchvision" not in sys.modules
+import torchvision
+assert 1 < len(kept) < 300 and torch.equal(kept, torchvision.ops.nms(boxes, scores, 0.5))
+"""
+    run_process([sys.executable, "-c", script])

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torchvision
 from torch import Tensor, nn
 
 from yolov5_lit.errors import UserError
@@ -35,6 +34,8 @@ class Graph(nn.Module):
         boxes, scores = self.detector.decode(self.detector(images))
         if self.nms is None:
             return boxes, scores
+        import torchvision  # Prediction imports this module too, and need not wait for that.
+
         # The `NMS` class has loops that depend on the values, and no exporter can trace those.
         scores, labels = scores[0].max(dim=1)
         rows = (scores > self.nms.min_score).nonzero().squeeze(1)

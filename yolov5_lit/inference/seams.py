@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from yolov5_lit.ops.boxes import area, centres, sizes
@@ -122,6 +121,8 @@ def _nearby_pairs(found: Sightings, is_first: Tensor | None = None) -> Iterator[
     without comparing every box with every other.
     """
     points, reach = centres(found.boxes).numpy(), sizes(found.boxes).amax(dim=1).numpy()
+    from scipy.spatial import KDTree  # Only tiled prediction has to wait for this import.
+
     tree = KDTree(points)
     indices = np.arange(len(points)) if is_first is None else np.flatnonzero(is_first.numpy())
     for start in range(0, len(indices), _BOXES_AT_A_TIME):

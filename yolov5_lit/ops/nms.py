@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import torch
-import torchvision
 from torch import Tensor
 
 from yolov5_lit.errors import UserError, require_choice, require_range
 from yolov5_lit.ops.iou import diou, iou
+from yolov5_lit.ops.nms_kernel import nms_kernel
 from yolov5_lit.structures import Candidates, Detections
 
 USUAL_BOXES = 300  # the limit with which YOLOv5's mAP on COCO is published
@@ -119,7 +119,7 @@ class NMS:
         boxes = candidates.boxes.double()  # so that the move rounds nothing
         if len(boxes):
             boxes = boxes + groups[:, None] * (boxes.max() - boxes.min() + 1)
-        return torchvision.ops.nms(boxes, candidates.scores.double(), self.threshold)
+        return nms_kernel()(boxes, candidates.scores.double(), self.threshold)
 
     def _candidates(self, boxes: Tensor, scores: Tensor) -> Detections:
         live = (scores.amax(dim=1) > self.min_score).nonzero().squeeze(1)
