@@ -81,10 +81,16 @@ def predict(is_ours: bool, weights: str, device: str, *folders: str) -> dict[str
     return seconds_an_image(model, folders)
 
 
-def predict_ultralytics(is_ours: bool, weights: str, device: str, *folders: str) -> dict[str, float]:
+def predict_modern(is_ours: bool, weights: str, size: str, folder: str) -> dict[str, float]:
+    """As `predict`, on a CPU, for a checkpoint of the `ultralytics` package."""
+    if is_ours:
+        from yolov5_lit import Predictor
+
+        return seconds_an_image(Predictor(weights, int(size), device="cpu"), [folder])
+
     from ultralytics import YOLO
 
-    return seconds_an_image(partial(YOLO(weights), device=device, verbose=False), folders)
+    return seconds_an_image(partial(YOLO(weights), imgsz=int(size), device="cpu", verbose=False), [folder])
 
 
 def seconds_an_image(model: Callable[[Any], object], folders: Sequence[str]) -> dict[str, float]:
@@ -112,6 +118,6 @@ def reference_export(weights: str, folder: str) -> float:
 
 if __name__ == "__main__":
     program, task, *arguments = sys.argv[1:]
-    tasks = {"loader": loader, "val": val, "predict": predict, "predict_ultralytics": predict_ultralytics}
+    tasks = {"loader": loader, "val": val, "predict": predict, "predict_modern": predict_modern}
     result = tasks[task](program == "ours", *arguments)
     print(f"\n{json.dumps(result)}", flush=True)

@@ -4,8 +4,8 @@
 
 Trainings are whole commands from scratch at 320 pixels, otherwise with each program's defaults. The peer's 100 epochs
 are estimated as in `speed.py`, from a short run that is made now, and their mAP is a stored one. Add a dataset to a
-part's name to run only that, as in fast:bccd. `export` uses the weights that `fast` leaves in --runs, and
-`predict` a trained checkpoint of the peer's, which must be there as peer.pt.
+part's name to run only that, as in fast:bccd. `predict` and `export` use the
+checkpoint of the peer's that the parity tests read, which knows BCCD's classes.
 """
 
 import json
@@ -36,6 +36,7 @@ LONGER_EPOCHS = {"bccd": 24, "aquarium": 28}  # These take well under a quarter 
 class Benchmark:
     def __init__(self, peers: Peers, data: Path, runs: Path) -> None:
         self.peers, self.data, self.runs = peers, data, runs
+        self.checkpoint = data.parent / "parity/modern/yolo26n_bccd.pt"
         self.peer_run = cache(lambda name: peers.train_ultralytics(data / name, "yolo26n", SIZE, SHORT_EPOCHS))
 
     def epoch(self, data: str) -> Rows:
@@ -56,12 +57,9 @@ class Benchmark:
 
     def predict(self, data: str) -> Rows:
         """Both programs open the same checkpoint of the peer's, and go from the image files to their boxes."""
-        weights, photos = self.runs / "peer.pt", self.peers.copy_of(self.data / data).parent / "images/val"
-        if not weights.exists():
-            raise SystemExit(f"Put a trained yolo26n checkpoint of the peer's at {weights}.")
-        arguments = weights, "cpu", photos
+        arguments = self.checkpoint, SIZE, self.peers.copy_of(self.data / data).parent / "images/val"
         times = [
-            (call_ours(self.peers.scratch, "predict", *arguments), self.peers.call("predict_ultralytics", *arguments))
+            (call_ours(self.peers.scratch, "predict_modern", *arguments), self.peers.call("predict_modern", *arguments))
             for _ in range(2)
         ]
         for work in times[0][0]:
@@ -69,10 +67,7 @@ class Benchmark:
             yield ratio_row(f"Predictor on {data}, {work.partition(', ')[2]}", own, other, "ms")
 
     def export(self, data: str) -> Rows:
-        weights, settings = (
-            self.folder(data, FAST_EPOCHS[data], SEEDS[0]) / "best.safetensors",
-            f"data.path={self.data / data}",
-        )
+        weights, settings = self.checkpoint, f"data.path={self.data / data}"
         for kind, nms in [("onnx", "greedy"), ("onnx", "none"), ("openvino", "greedy"), ("openvino", "none")]:
             with tempfile.TemporaryDirectory() as folder:
                 export_model(
@@ -124,7 +119,7 @@ class Benchmark:
 
 def main() -> None:
     parser = parser_with_peers(__doc__)
-    parser.add_argument("--only", default="epoch,fast,quarter,full:bccd,predict,export:bccd")
+    parser.add_argument("--only", default="epoch,fast,quarter,full:bccd,predict:bccd,export:bccd")
     parser.add_argument(
         "--runs",
         type=Path,
