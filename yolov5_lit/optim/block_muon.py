@@ -18,7 +18,7 @@ from yolov5_lit.optim.newton_schulz import newton_schulz_on_grams_
 
 
 class Blocks:
-    """Is working memory in which all layers with equally many columns form one stack, [blocks, rows, columns].
+    """In this working memory, all layers with equally many columns form one stack, [blocks, rows, columns].
 
     Rows of zeros fill up a layer's last block. They stay zero, and have no effect on the other rows.
     """

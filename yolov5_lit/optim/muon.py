@@ -18,19 +18,31 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     return newton_schulz(matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-7))
 
 
-class MuonWithAdamW(torch.optim.AdamW):
-    """Uses Muon for the groups that have `muon=True` and a `momentum`, and AdamW for the others."""
+class MuonFirst(torch.optim.Optimizer):
+    """Gives each group a Muon step before the step of a second base class, such as AdamW."""
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        for group in self.param_groups:
-            if group.get("muon"):
-                with torch.autocast(group["params"][0].device.type, enabled=False):
-                    self._muon_step(group)
+        for group in filter(self._has_muon, self.param_groups):
+            with torch.autocast(group["params"][0].device.type, enabled=False):
+                self._muon_step(group)
         super().step()
         return loss
+
+    def _has_muon(self, group: dict[str, Any]) -> bool:
+        return True
+
+    def _muon_step(self, group: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+
+class MuonWithAdamW(MuonFirst, torch.optim.AdamW):
+    """Uses Muon for the groups that have `muon=True` and a `momentum`, and AdamW for the others."""
+
+    def _has_muon(self, group: dict[str, Any]) -> bool:
+        return bool(group.get("muon"))
 
     def _muon_step(self, group: dict[str, Any]) -> None:
         by_shape = defaultdict(list)

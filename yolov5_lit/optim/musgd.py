@@ -1,28 +1,18 @@
 """MuSGD, the optimiser of YOLO26, in which every kernel takes a Muon step before its SGD step."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from yolov5_lit.optim.muon import MuonFirst
 from yolov5_lit.optim.newton_schulz import newton_schulz
 
 MUON_SHARE = 0.2  # The Muon step has this share of the learning rate, and the SGD step has all of it.
 
 
-class MuSGD(torch.optim.SGD):
-    """Is SGD for all parameters. Those with several dimensions first move along their orthogonalised momentum."""
-
-    @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = closure() if closure else None
-        for group in self.param_groups:
-            with torch.autocast(group["params"][0].device.type, enabled=False):
-                self._muon_step(group)
-        super().step()
-        return loss
+class MuSGD(MuonFirst, torch.optim.SGD):
+    """All parameters take an SGD step. Those with several dimensions first move along their orthogonalised momentum."""
 
     def _muon_step(self, group: dict[str, Any]) -> None:
         by_shape = defaultdict(list)
