@@ -276,13 +276,16 @@ def test_a_single_class_has_a_confidence_of_its_own(tmp_path):
 
 @pytest.mark.exhaustive
 def test_yolo26_trains_on_two_processes(shapes, tmp_path, monkeypatch):
-    """Every layer gets a gradient, as DDP demands, and both ranks evaluate the weights that are saved."""
+    """Every layer gets a gradient, as DDP demands, and both branches learn."""
     monkeypatch.chdir(tmp_path)
     settings = [*NARROW, f"data.path={shapes}", "data.batch_size=4", "trainer.max_epochs=3", "hyp.optimizer=musgd"]
+    settings += ["hyp.nominal_batch_size=4"]
     run_process(command("train", "model=yolo26n", *settings, "trainer.devices=2", "output_dir=two"))
     assert cli("train", "model=yolo26n", *settings, "output_dir=one") == 0
     one, two = (read_csv(Path(name, "metrics.csv"))[0] for name in ("one", "two"))
     assert float(two["train/box_loss"]) == pytest.approx(float(one["train/box_loss"]), rel=0.25)
-    assert not torch.equal(
-        *(load_weights(f"{name}/last.ckpt").state["head.one_to_one.boxes.p3.2.bias"] for name in ("one", "two"))
-    )
+    weights = load_weights("two/last.ckpt")
+    start = build_detector(weights.spec, weights.names).state_dict()
+    # Weight decay alone would only scale a kernel. A gradient turns it.
+    for name in ("backbone.stem.conv.weight", "head.classes.p4.2.weight", "head.one_to_one.classes.p4.2.weight"):
+        assert torch.cosine_similarity(weights.state[name].flatten(), start[name].flatten(), dim=0) < 0.99999
