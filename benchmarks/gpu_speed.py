@@ -94,7 +94,7 @@ def timed(name: str, settings: list[str]) -> tuple[dict[str, Any], torch.device]
 
 
 def measured(options: argparse.Namespace, scratch: Path) -> Iterator[tuple[dict[str, Any], torch.device]]:
-    data = options.data or write_shapes(scratch / "data", scale=4, train=options.images, val=min(options.images, 64))
+    data = write_shapes(scratch / "data", scale=4, train=options.images, val=min(options.images, 64))
     common = [f"data.path={data}", "data.image_size=640", f"trainer.max_epochs={EPOCHS}", "trainer.accelerator=gpu"]
     if options.peers:
         peers = Peers(options.peers.resolve(), scratch)
@@ -111,7 +111,6 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--peers", type=Path)
     parser.add_argument("--only", nargs="*", choices=WORKS, default=list(WORKS)[:4])
     parser.add_argument("--images", type=int, default=6400)
-    parser.add_argument("--data", type=Path, help="a dataset of so many images, in place of a newly generated one")
     parser.add_argument("--name", default="gpu_speed", help="of the CSV file")
     parser.add_argument("settings", nargs="*", help="further overrides for train")
     options, speeds = parser.parse_args(arguments), {}

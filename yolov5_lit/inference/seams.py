@@ -120,9 +120,9 @@ def _nearby_pairs(found: Sightings, is_first: Tensor | None = None) -> Iterator[
     The pairs come in the order of their first box, which the [K] mask `is_first` can restrict. A k-d tree finds them
     without comparing every box with every other.
     """
-    points, reach = centres(found.boxes).numpy(), sizes(found.boxes).amax(dim=1).numpy()
     from scipy.spatial import KDTree  # Only tiled prediction has to wait for this import.
 
+    points, reach = centres(found.boxes).numpy(), sizes(found.boxes).amax(dim=1).numpy()
     tree = KDTree(points)
     indices = np.arange(len(points)) if is_first is None else np.flatnonzero(is_first.numpy())
     for start in range(0, len(indices), _BOXES_AT_A_TIME):
