@@ -82,6 +82,7 @@ def test_variants_start_from_the_baselines_weights_in_unchanged_layers(change):
 @pytest.mark.parametrize("activation", ["silu", "relu", "leaky", "hardswish", "mish"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("32-true", 1e-3), ("bf16-mixed", 0.15)])
 def test_the_accelerated_copy_gives_the_same_outputs(activation, precision, tolerance):
+    """The images are large enough for the first 1x1 convolutions to stay convolutions, while the later are products."""
     torch.manual_seed(0)
     detector, images = tiny_detector(activation=activation, block="bottleneck_csp"), torch.rand(4, 3, 64, 96)
     for _ in range(30):

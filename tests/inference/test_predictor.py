@@ -149,3 +149,13 @@ def test_inspect_lists_layers_that_add_up_to_the_model(weights, tmp_path):
     assert (layers[0]["shape"], layers[-1]["shape"]) == ([16, 320, 320], [25200, 85])
     assert cli("inspect", f"weights={weights}", f"output_dir={tmp_path}/w") == 0
     assert read_json(tmp_path / "w/model.json")["layers"][-1]["shape"] == [567, 8]
+
+
+def test_a_list_that_a_cpu_takes_in_several_passes_keeps_its_order(weights, photos, monkeypatch):
+    predictor = Predictor(weights, device="cpu", precision="32", nms=NMS.for_prediction(min_score=0.05))
+    together = predictor(photos)
+    monkeypatch.setattr("yolov5_lit.inference.networks._PIXELS_A_THREAD", 2 * 96 * 96 // torch.get_num_threads())
+    assert predictor.network.images_in_a_pass(96, 96) == 2
+    for one, other in zip(together, predictor(photos), strict=True):
+        assert len(one) and one.source == other.source
+        np.testing.assert_allclose(one.boxes, other.boxes, atol=0.01)

@@ -31,6 +31,7 @@ from yolov5_lit.structures import Candidates, Detections
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 16  # the default for prediction
+_PIXELS_A_THREAD = 350_000  # With more in one pass on a CPU, the feature maps outgrow its caches, and it slows down.
 
 
 class Network(ABC):
@@ -61,6 +62,10 @@ class Network(ABC):
     ) -> list[Detections]:
         """Runs the network and its post-processor on a letterboxed batch."""
         return self.postprocess(self.candidates(images, nms), placements, nms, classes)
+
+    def images_in_a_pass(self, width: int, height: int) -> int | None:
+        """Gives the most images of this size that are worth running together, or None if there is no such limit."""
+        return None
 
     def for_nms(self, nms: NMS) -> "Network":
         """Gives the network whose candidates suit these settings. Doing without NMS takes a one-to-one branch."""
@@ -120,6 +125,11 @@ class TorchNetwork(Network):
             return self
         with torch.inference_mode(False):
             return TorchNetwork(self.original.without_nms(), self.image_size, self.device, self.precision)
+
+    def images_in_a_pass(self, width: int, height: int) -> int | None:
+        if self.device.type != "cpu":
+            return None
+        return max(torch.get_num_threads() * _PIXELS_A_THREAD // int(width * height), 1)
 
     def __call__(self, images: Tensor, min_score: float, skipped_level: int | None = None) -> Candidates:
         is_fp32_on_gpu = self.device.type == "cuda" and self.precision == "32-true"

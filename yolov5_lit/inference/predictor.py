@@ -138,7 +138,9 @@ class Predictor:
             by_size[tuple(self.letterbox.padded_size(fitted, self.image_size, self.network.stride))].append(index)
         results: dict[int, Result] = {}
         for size, indices in by_size.items():
-            results.update(zip(indices, self._detect_batch([images[index] for index in indices], size), strict=True))
+            count = self.network.images_in_a_pass(*size) or len(indices)
+            for part in (indices[start : start + count] for start in range(0, len(indices), count)):
+                results.update(zip(part, self._detect_batch([images[index] for index in part], size), strict=True))
         return [results[index] for index in range(len(images))]
 
     def _detect_batch(self, images: Sequence[FittedImage], size: Sequence[int]) -> list[Result]:

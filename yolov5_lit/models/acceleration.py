@@ -23,10 +23,21 @@ def accelerated(detector: Detector, device: torch.device, precision: str) -> Det
     for block in [module for module in detector.modules() if type(module) is ConvBlock]:
         block.conv.to(dtype)  # Otherwise autocast would convert the weights at every call.
         if packs and isinstance(block.norm, nn.Identity):
-            block.conv = PackedConv(block.conv, block.activation)  # type: ignore[assignment]
-            if type(block.activation) in _FUSABLE:
-                block.activation = nn.Identity()
+            _speed_up(block)
     return detector
+
+
+def _speed_up(block: ConvBlock) -> None:
+    """On one small image, calling a convolution takes about as long as computing it. So both are made quicker."""
+    conv, is_fusable = block.conv, type(block.activation) in _FUSABLE
+    is_pointwise = conv.kernel_size == conv.stride == (1, 1) and conv.groups == 1
+    kind = PointwiseConv if is_pointwise and conv.weight.dtype == torch.float32 else PackedConv
+    block.conv = kind(conv, block.activation if is_fusable else nn.Identity())  # type: ignore[assignment]
+    if is_fusable:
+        block.activation = nn.Identity()
+    is_edited = any("forward" in vars(each) for each in block.modules())
+    if isinstance(block.activation, nn.Identity) and not is_edited:
+        block.forward = block.conv.forward  # type: ignore[method-assign, assignment]
 
 
 class PackedConv(nn.Module):
@@ -44,12 +55,11 @@ class PackedConv(nn.Module):
         self.bias = None if conv.bias is None else conv.bias.data
         slope = [activation.negative_slope] if isinstance(activation, nn.LeakyReLU) else []
         self.ending = _FUSABLE.get(type(activation), "none"), slope, ""
+        self._convolve = torch.ops.mkldnn._convolution_pointwise.default
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.weight.dtype, memory_format=torch.channels_last)
-        return torch.ops.mkldnn._convolution_pointwise(
-            x, self._packed(x.shape), self.bias, *self.geometry, *self.ending
-        )
+        return self._convolve(x, self._packed(x.shape), self.bias, *self.geometry, *self.ending)
 
     def _packed(self, shape: torch.Size) -> Tensor:
         """Returns the weights in the layout for this input shape, since a wrong layout is several times slower."""
@@ -58,3 +68,24 @@ class PackedConv(nn.Module):
             order = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
             self._for_shape[shape] = self._for_order.setdefault(order, packed)
         return self._for_shape[shape]
+
+
+class PointwiseConv(PackedConv):
+    """A 1x1 convolution is a matrix product with a row for each position, which takes a tenth of the time to call.
+
+    On a large input oneDNN's convolution wins that back, since it applies the activation in the same pass.
+    """
+
+    MOST_POSITIONS = 1500
+
+    def __init__(self, conv: nn.Conv2d, activation: nn.Module) -> None:
+        super().__init__(conv, activation)
+        self.matrix = self.weight.flatten(1).T.contiguous()  # [in, out]
+        self._activate = activation.forward
+
+    def forward(self, x: Tensor) -> Tensor:
+        images, channels, rows, columns = x.shape
+        if images * rows * columns > self.MOST_POSITIONS or self.bias is None:
+            return super().forward(x)
+        y = torch.addmm(self.bias, x.permute(0, 2, 3, 1).reshape(-1, channels), self.matrix)
+        return self._activate(y).view(images, rows, columns, -1).permute(0, 3, 1, 2)
