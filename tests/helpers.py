@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from yolov5_lit.cli.main import main
@@ -55,3 +56,8 @@ def checkpoint_state(run):
 def with_logits(output, logits):
     """The same predictions with other [B, N, 5 + C] values, of which the named outputs are views."""
     return output._replace(box_logits=logits[..., :4], objectness_logits=logits[..., 4], class_logits=logits[..., 5:])
+
+
+def quick_or_exhaustive(names, quick):
+    """Gives parameters of which only the `quick` ones run in every test run. The others run in the exhaustive one."""
+    return [pytest.param(name, marks=[pytest.mark.exhaustive] * (name not in quick.split())) for name in names]

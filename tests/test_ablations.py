@@ -13,7 +13,7 @@ from timm.layers.eca import EcaModule
 from torch import nn
 from torchvision.ops import SqueezeExcitation
 
-from tests.helpers import TINY, tiny_detector
+from tests.helpers import TINY, quick_or_exhaustive, tiny_detector
 from tests.test_ops import random_boxes
 from yolov5_lit import compose, load_weights, save_weights
 from yolov5_lit.blocks.csp import BottleneckCSP, ResidualStack
@@ -317,8 +317,18 @@ def observe(shapes, tmp_path_factory):
     return observed
 
 
-@pytest.mark.parametrize("file", sorted((CONF / "ablation").glob("*.yaml")), ids=lambda file: file.stem)
-def test_contract(file, observe, tmp_path, monkeypatch):
+SWITCHES = sorted(file.stem for file in (CONF / "ablation").glob("*.yaml"))
+QUICK = """spp fpn_only p2 mish timm cbam centre_cell giou focal no_mosaic mixup multi_scale no_ema muon merge_nms
+cutout dropblock distillation bifpn anchor_free ota task_aligned yolo26_blocks one_to_one"""
+
+
+def test_every_switch_has_a_contract():
+    assert sorted(CONTRACTS) == SWITCHES
+
+
+@pytest.mark.parametrize("name", quick_or_exhaustive(SWITCHES, QUICK))
+def test_contract(name, observe, tmp_path, monkeypatch):
+    file = CONF / "ablation" / f"{name}.yaml"
     monkeypatch.chdir(tmp_path)
     Path("bf16.yaml").write_text("trainer: {precision: bf16-mixed}\n")
     Path("dual.yaml").write_text("defaults: [/ablation/one_to_one@_global_]\n")

@@ -204,6 +204,7 @@ def test_a_users_own_block_loss_and_augmentation_join_from_their_folder(tiny):
     assert cli("val", "weights=run/best.safetensors", "trust=[own_parts]") == 0
 
 
+@pytest.mark.exhaustive
 def test_paths_and_names_in_other_scripts_and_with_hydras_own_signs(tiny):
     data = write_shapes(Path("données (v2), 猫=1"), train=6, val=3)
     (data / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [猫, '$a$ [b]', '=1+1']\n")

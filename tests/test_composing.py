@@ -148,6 +148,7 @@ def test_info_shows_the_files_that_are_composed():
     assert "Defaults List" in printed and "ablation/soft_nms" in printed
 
 
+@pytest.mark.exhaustive
 def test_the_seed_reaches_the_settings_that_refer_to_it_in_a_study(tiny):
     words = ["trainer.max_epochs=1", "variants=[soft_nms]", "seeds=[0,3]", "hyp.degrees=${seed}"]
     assert cli("ablate", *tiny, *words, "hydra.sweep.dir=study") == 0

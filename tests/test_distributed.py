@@ -78,7 +78,8 @@ def test_two_nodes_under_torchrun_score_the_model_that_they_save(tiny):
     assert after["map"] == pytest.approx(during["map"], abs=1e-9) and after["map"] > 0
 
 
-@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("victim", [1, 0])
+@pytest.mark.exhaustive
 def test_a_rank_that_dies_ends_the_job_with_an_error(tiny, tmp_path, victim):
     settings = [*tiny, "trainer.devices=2", "trainer.max_epochs=10000", "score.patience=null", "data.workers=0"]
     first = psutil.Process(kill_and_resume.start(settings, tmp_path / "run").pid)

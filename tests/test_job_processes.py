@@ -39,6 +39,7 @@ def one_core_each(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ROOT)
 
 
+@pytest.mark.exhaustive
 def test_jobs_side_by_side_share_their_processes_and_not_their_results(tiny, one_core_each):
     assert cli("train", "-m", *tiny, WITNESS, "seed=0,1,2", "parallel=2", "output_dir=sweep") == 0
     runs = [Path(f"sweep/seed={seed}") for seed in range(3)]

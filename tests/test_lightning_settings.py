@@ -81,6 +81,7 @@ def test_each_job_of_a_sweep_has_its_own_callback_logger_and_profiler(tiny, own_
         assert "run_training_batch" in (run / "fit-times.txt").read_text()
 
 
+@pytest.mark.exhaustive
 def test_callbacks_resume_and_only_training_imports_them(tiny, own_code):
     crashed(*tiny, *NOTE, *LINES, "trainer.max_epochs=3", epoch=1)
     assert cli("train", "resume=broken", "callbacks.note.file=later.txt") == 0
@@ -118,6 +119,7 @@ def test_lightnings_own_callbacks(tiny):
     assert rates[4::5] == pytest.approx([float(row["train/lr"]) for row in history])
 
 
+@pytest.mark.exhaustive
 def test_a_run_that_a_callback_has_ended_trains_no_further_when_resumed(tiny):
     stop = ["callbacks=early_stopping", "callbacks.early_stopping.patience=1", "callbacks.early_stopping.min_delta=1"]
     assert cli("train", *tiny, *stop, "trainer.max_epochs=9", "output_dir=run") == 0

@@ -166,6 +166,7 @@ def test_a_crashed_run_shows_as_failed_and_keeps_its_id_when_resumed(tiny):
     assert (first.id, first.exit_code, second.exit_code) == (second.id, 1, 0)
 
 
+@pytest.mark.exhaustive
 def test_a_study_adds_its_table_to_its_group(tiny):
     assert cli("ablate", *tiny, "logger=wandb", "variants=[spp]", "seeds=[0]", "output_dir=study") == 0
     runs = logged_runs()
@@ -189,6 +190,7 @@ def test_a_failure_of_wandb_never_costs_the_run(tiny, monkeypatch, capsys, broke
     assert read_json(Path("run/run.json"))["status"] == "finished"
 
 
+@pytest.mark.exhaustive
 def test_the_sweep_files_command_trains_as_an_agent_expands_it(tiny):
     sweep = yaml.safe_load((CONF / "wandb_sweep.yaml").read_text())
     drawn = {name: space.get("max") or space["values"][-1] for name, space in sweep["parameters"].items()}

@@ -136,6 +136,7 @@ def test_val_saves_each_plot_three_ways_and_logs_to_wandb(world):
     assert ["cat", "cat", matrix.loc["cat", "cat"]] in tables["confusion"]
 
 
+@pytest.mark.exhaustive
 def test_a_models_own_predictions_get_its_map_and_join_its_report(trained, world, capsys):
     weights = shutil.copytree(trained, "run") + "/last.ckpt"
     own = validate(f"weights={weights}", "trainer.accelerator=cpu", "output_dir=own")

@@ -89,6 +89,7 @@ def test_training_scores_a_tree_of_classes_as_val_does():
     assert in_training == pytest.approx(afterwards, abs=1e-6) and in_training > 0
 
 
+@pytest.mark.exhaustive
 def test_yolo9000_names_a_class_of_which_it_never_saw_a_box():
     random = np.random.default_rng(0)
     write_boxes(random)

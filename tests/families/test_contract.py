@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import NAMES, checkpoint_state, cli, read_csv, read_json
+from tests.helpers import NAMES, checkpoint_state, cli, quick_or_exhaustive, read_csv, read_json
 from yolov5_lit import NMS, DetectionDataModule, Predictor, build_detector, compose, load_weights
 from yolov5_lit.config.building import build_model, build_module
 from yolov5_lit.files import CONF
@@ -71,9 +71,7 @@ def test_size_is_the_published_one(name):
     assert name not in DEPLOYED or count_parameters(folded) == DEPLOYED[name]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * (name not in QUICK.split())) for name in MODELS]
-)
+@pytest.mark.parametrize("name", quick_or_exhaustive(MODELS, QUICK))
 def test_trains_validates_saves_reloads_and_predicts(name, shapes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = [f"data.path={shapes}", "trainer.precision=32", "trainer.accelerator=cpu", "data.batch_size=6"]

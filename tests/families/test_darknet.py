@@ -162,6 +162,7 @@ def test_a_cfg_and_names_beside_the_file_give_its_classes_and_anchors(shared, tm
     assert (detector.names, detector.anchors[:, 0].tolist()) == (("cat", "dog"), [[23, 27], [81, 82]])
 
 
+@pytest.mark.exhaustive
 def test_the_released_yolov4_tiny_finds_the_objects_in_real_photos(shared, tmp_path):
     file, photos = shared / "data/darknet/yolov4-tiny.weights", shared / "data/coco_val100"
     assert cli("val", f"weights={file}", f"data.path={photos}", f"output_dir={tmp_path / 'val'}") == 0

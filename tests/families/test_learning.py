@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.helpers import cli, read_json
+from tests.helpers import cli, quick_or_exhaustive, read_json
 
 FAMILIES = {
     "yolov1_fast": ["model.head.hidden=256", "model.head.dropout=0", "hyp.lr0=0.001", "data.image_size=192"],
@@ -19,7 +19,7 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("model", FAMILIES)
+@pytest.mark.parametrize("model", quick_or_exhaustive(FAMILIES, "yolov3_tiny yolov5n yolo26n"))
 def test_it_learns(model, shapes, tmp_path, monkeypatch):
     data = [f"data.path={shapes}", "debug=overfit", "data.most_images=4", "data.image_size=96"]
     small = ["model.width=0.125", "model.depth=0.1", "trainer.accelerator=cpu", "trainer.precision=32"]

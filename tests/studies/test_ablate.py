@@ -19,6 +19,7 @@ def checkpoints(folder="."):
     return {"/".join(file.parts[-3:-1]): file.stat().st_mtime_ns for file in Path(folder).rglob("last.ckpt")}
 
 
+@pytest.mark.exhaustive
 def test_a_study_reports_and_trains_only_what_is_missing(tiny):
     assert cli("ablate", *tiny, "variants=[spp,black_padding]", "seeds=[0,1]") == 0
     (folder,) = Path("runs/ablate").iterdir()
@@ -64,6 +65,7 @@ def test_a_failed_run_shows_in_the_report(tiny):
     assert [row["status"] for row in read_csv(Path("study/runs.csv"))] == ["finished", "failed"]
 
 
+@pytest.mark.exhaustive
 def test_report_groups_any_finished_runs_by_their_settings(tiny, capsys):
     assert cli("train", "-m", *tiny, "ablation=spp,[]", "seed=0,1", "output_dir=sweep") == 0
     assert cli("train", *tiny, "hyp.lr0=0.02", "output_dir=single") == 0
@@ -98,6 +100,7 @@ def test_a_variant_wins_over_the_studys_own_settings():
         assert (config.hyp.mixup, config.model.activation) == (0.3, "relu")
 
 
+@pytest.mark.exhaustive
 def test_a_study_never_reports_stale_scores_or_mixes_old_labels_with_new(tiny, capsys):
     data = write_shapes(Path("data"), train=8, val=4)
     settings = [*tiny, "data.path=data", "variants=[mine.yaml]", "seeds=[0]", "output_dir=study"]
@@ -124,6 +127,7 @@ def test_names_that_look_like_values_stay_names_in_a_plan(tiny):
     assert list(plan_study(parse(["variants=[null,1e3,007]"]), None).variants) == ["null", "1e3", "007"]
 
 
+@pytest.mark.exhaustive
 def test_a_study_and_a_report_with_such_names(tiny, shapes):
     shutil.copytree(shapes, "NA")
     Path("study.yaml").write_text("variants: {None: [letterbox.fill=0], null: [nms.iou=0.5]}")
@@ -133,6 +137,7 @@ def test_a_study_and_a_report_with_such_names(tiny, shapes):
     assert load_study("None").report["dataset"].tolist() == ["NA"]
 
 
+@pytest.mark.exhaustive
 def test_a_study_and_a_report_evaluate_in_fp32_whatever_the_runs_trained_in(tiny, shapes, trained):
     data = [f"data.path={shapes}", "trainer.accelerator=cpu"]
     settings = [*data, f"weights={trained / 'best.safetensors'}", "trainer.max_epochs=1", "data.most_images=4"]

@@ -50,6 +50,7 @@ def write_weights(seed, name="start.safetensors"):
     save_weights(Weights.of(tiny_detector(seed=seed), 64), name)
 
 
+@pytest.mark.exhaustive
 def test_a_study_refuses_replaced_starting_weights_but_not_ones_saved_again(quick, refusal):
     study = ["ablate", *quick, "weights=start.safetensors", "seeds=[0]", "output_dir=study"]
     write_weights(1)
@@ -73,6 +74,7 @@ def test_weights_that_are_replaced_between_two_jobs_give_no_report(quick, monkey
     assert not Path("study/report.csv").exists()
 
 
+@pytest.mark.exhaustive
 def test_a_study_grows_by_a_class_in_the_same_file_and_refuses_an_edit(quick, write_module, refusal):
     study = ["ablate", *quick, "seeds=[0]", "output_dir=study"]
     both = f"variants=[{OWN},model.pooling=own_blocks.Second]"

@@ -38,6 +38,7 @@ def test_each_sampler_beats_random_search(sampler, trials):
     assert np.median(ours) > np.median(random) / 2
 
 
+@pytest.mark.exhaustive
 def test_the_best_recipe_trains_as_it_is(tiny):
     Path("space.yaml").write_text(
         "lr0: {low: 1e-3, high: 1e-1, log: true}\nhyp.schedule: [linear, cosine]\n"
