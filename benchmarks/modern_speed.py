@@ -12,7 +12,7 @@ import json
 import shutil
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,31 +29,31 @@ Rows = Iterator[dict[str, Any]]
 
 SIZE, FULL_EPOCHS = 320, 100
 PEER_MAP = {"bccd": 0.537, "aquarium": 0.133}  # These are of one run each; docs/benchmarks.md says how.
-FAST_EPOCHS = {"bccd": 8, "aquarium": 18}
-LONGER_EPOCHS = {"bccd": 24, "aquarium": 28}  # These take well under a quarter of the peer's time.
+FAST_EPOCHS = {"bccd": 8, "aquarium": 19}
+LONGER_EPOCHS = {"bccd": 24, "aquarium": 25}  # These take well under a quarter of the peer's time.
 
 
 class Benchmark:
-    def __init__(self, peers: Peers, data: Path, runs: Path) -> None:
-        self.peers, self.data, self.runs = peers, data, runs
+    def __init__(self, peers: Peers, data: Path, runs: Path, seeds: Sequence[int]) -> None:
+        self.peers, self.data, self.runs, self.seeds = peers, data, runs, seeds
         self.checkpoint = data.parent / "parity/modern/yolo26n_bccd.pt"
+        self.own_short_run = cache(self._own_short_run)
         self.peer_run = cache(lambda name: peers.train_ultralytics(data / name, "yolo26n", SIZE, SHORT_EPOCHS))
 
     def epoch(self, data: str) -> Rows:
         """A later epoch of the published recipe, with its validation and checkpoint. Such short runs have no mosaic."""
-        shutil.rmtree(self.folder(data, SHORT_EPOCHS, 0), ignore_errors=True)
-        other, own = self.peer_run(data), self.train(data, SHORT_EPOCHS, 0)
+        other, own = self.peer_run(data), self.own_short_run(data)
         yield ratio_row(f"an epoch on {data}", *(np.diff(run.epoch_ends) for run in (own, other)), "s")
         yield ratio_row(f"{SHORT_EPOCHS} epochs on {data}", [own.seconds], [other.seconds], "s")
 
     def fast(self, data: str) -> Rows:
-        yield self.against_full_run("hyp=fast", data, FAST_EPOCHS[data], SEEDS, "hyp=fast")
+        yield self.against_full_run("hyp=fast", data, FAST_EPOCHS[data], self.seeds, "hyp=fast")
 
     def quarter(self, data: str) -> Rows:
-        yield self.against_full_run("hyp=fast for longer", data, LONGER_EPOCHS[data], SEEDS[:1], "hyp=fast")
+        yield self.against_full_run("hyp=fast for longer", data, LONGER_EPOCHS[data], self.seeds[:1], "hyp=fast")
 
     def full(self, data: str) -> Rows:
-        yield self.against_full_run("the published recipe", data, FULL_EPOCHS, SEEDS[:1])
+        yield self.against_full_run("the published recipe", data, FULL_EPOCHS, self.seeds[:1])
 
     def predict(self, data: str) -> Rows:
         """Both programs open the same checkpoint of the peer's, and go from the image files to their boxes."""
@@ -83,7 +83,7 @@ class Benchmark:
             }
 
     def against_full_run(
-        self, work: str, data: str, epochs: int, seeds: tuple[int, ...], *settings: str
+        self, work: str, data: str, epochs: int, seeds: Sequence[int], *settings: str
     ) -> dict[str, Any]:
         folders = {seed: self.folder(data, epochs, seed) for seed in seeds}
         seconds = [self.train(data, epochs, seed, *settings).seconds for seed in seeds if not folders[seed].exists()]
@@ -94,11 +94,17 @@ class Benchmark:
             "our_epochs": epochs,
             "by_seed": maps,
         }
+        note = ESTIMATED
         if not seconds:
-            return {"work": f"{work} on {data}", **figures}
+            own, note = self.own_short_run(data, *settings), "both times are estimated from short runs"
+            seconds = [own.seconds + np.diff(own.epoch_ends).mean() * (epochs - SHORT_EPOCHS)]
         short = self.peer_run(data)
         estimate = short.seconds + np.diff(short.epoch_ends).min() * (FULL_EPOCHS - SHORT_EPOCHS)
-        return ratio_row(f"{work} on {data}", seconds, [estimate] * len(seconds), "s", **figures, note=ESTIMATED)
+        return ratio_row(f"{work} on {data}", seconds, [estimate] * len(seconds), "s", **figures, note=note)
+
+    def _own_short_run(self, data: str, *settings: str) -> Measurement:
+        shutil.rmtree(self.folder(data, SHORT_EPOCHS, 0), ignore_errors=True)
+        return self.train(data, SHORT_EPOCHS, 0, *settings)
 
     def folder(self, data: str, epochs: int, seed: int) -> Path:
         return self.runs / f"{data}-{epochs}-{seed}"
@@ -124,12 +130,13 @@ def main() -> None:
         "--runs",
         type=Path,
         default=Path("runs/modern"),
-        help="a run that is there already is not timed, and gives only its mAP",
+        help="a run that is there already gives its mAP, and its time is estimated",
     )
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         peers = Peers(options.peers.resolve(), Path(scratch))
-        benchmark = Benchmark(peers, options.data.resolve(), options.runs.resolve())
+        benchmark = Benchmark(peers, options.data.resolve(), options.runs.resolve(), options.seeds)
         for name, *datasets in (part.split(":") for part in options.only.split(",")):
             for data in datasets or PEER_MAP:
                 for row in getattr(benchmark, name)(data):
