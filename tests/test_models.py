@@ -100,3 +100,17 @@ def test_decoding_leaves_out_only_rows_that_cannot_score_enough():
     assert 0 < few.boxes.shape[1] < everything.boxes.shape[1]
     kept = [each.boxes[each.scores.amax(dim=2) > 0.01] for each in (everything, few)]
     assert len(kept[0]) and torch.allclose(*kept)
+
+
+def test_the_accelerated_copy_keeps_the_padding_of_a_1x1_convolution():
+    detector, cpu = tiny_detector().eval(), torch.device("cpu")
+    name, block = next(
+        (name, module)
+        for name, module in detector.named_modules()
+        if hasattr(module, "norm") and hasattr(module, "conv") and module.conv.kernel_size == (1, 1)
+    )
+    block.conv.padding = (1, 1)
+    x = torch.rand(1, block.conv.in_channels, 8, 8)
+    with torch.inference_mode():
+        found = accelerated(detector, cpu, "32-true").get_submodule(name)(x)
+        torch.testing.assert_close(found, block(x), atol=1e-4, rtol=1e-4)

@@ -30,7 +30,7 @@ def accelerated(detector: Detector, device: torch.device, precision: str) -> Det
 def _speed_up(block: ConvBlock) -> None:
     """On one small image, calling a convolution takes about as long as computing it. So both are made quicker."""
     conv, is_fusable = block.conv, type(block.activation) in _FUSABLE
-    is_pointwise = conv.kernel_size == conv.stride == (1, 1) and conv.groups == 1
+    is_pointwise = conv.kernel_size == conv.stride == (1, 1) and conv.padding == (0, 0) and conv.groups == 1
     kind = PointwiseConv if is_pointwise and conv.weight.dtype == torch.float32 else PackedConv
     block.conv = kind(conv, block.activation if is_fusable else nn.Identity())  # type: ignore[assignment]
     if is_fusable:
